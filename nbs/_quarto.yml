@@ -37,7 +37,7 @@ website:
           - model_card.ipynb
           - speed.ipynb
           - 8_interfaces/01_package.ipynb
-          - 8_interfaces/02_cli.ipynb
+          - 8_interfaces/04_cli.ipynb
           - 0_basics/02_settings.ipynb
           - 0_basics/01_files.ipynb
 

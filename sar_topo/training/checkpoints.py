@@ -24,7 +24,8 @@ from sar_topo.training.trainer import Trainer
 class Log:
     """What a run has spent and seen so far."""
 
-    seconds: float = 0.0
+    seconds: float = 0.0  # by the clock
+    cpu_seconds: float = 0.0  # on the processor, summed over its threads
     losses: list[dict[str, float]] = field(default_factory=list)  # a row for each step
     validations: list[dict[str, Any]] = field(default_factory=list)
 

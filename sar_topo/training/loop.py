@@ -108,11 +108,13 @@ def run_loop(
     log = load_checkpoint(checkpoint, trainer) if checkpoint.exists() else Log()
     spent = budget.spent(trainer.canvases / images, log.seconds)
     start, save_at = time.monotonic() - log.seconds, 0.0
+    cpu_start = time.process_time() - log.cpu_seconds
     score_at, score_after = spent + 0.1, log.seconds + 30
     with _progress_bar(spent, progress) as bar:
         while spent < 1:
             terms = trainer.step(spent)
             epoch, log.seconds = trainer.canvases / images, time.monotonic() - start
+            log.cpu_seconds = time.process_time() - cpu_start
             log.losses.append({"epoch": epoch, **terms})
             spent = budget.spent(epoch, log.seconds)
             if log.seconds >= save_at or spent == 1:

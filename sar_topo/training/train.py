@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["make_plan", "starting_point", "train"]
 
-# %% ../../nbs/5_training/12_train.ipynb #5d1073c3
+# %% ../../nbs/5_training/12_train.ipynb #72531c01
 import hashlib
 import json
 import os
@@ -22,7 +22,8 @@ from sar_topo.sar.samples import Sample, fingerprint
 from sar_topo.settings import get_settings
 from sar_topo.training.batches import Pool
 from sar_topo.training.loop import Budget, run_loop
-from sar_topo.training.predictor import MODELS, ModelConfig, Predictor, check_chip_size, pick_device
+from sar_topo.training.models import MODELS, ModelConfig
+from sar_topo.training.predictor import Predictor, check_chip_size, pick_device
 from sar_topo.training.recipes import Recipe, recipe_for
 from sar_topo.training.records import describe_code, describe_hardware
 from sar_topo.training.runs import Run, claim_run, write_json
@@ -113,6 +114,7 @@ def _carry_out(
         "hardware": describe_hardware(device) | {"precision": precision_for(device)},
         "spent": {
             "minutes": round(log.seconds / 60, 2),
+            "cpu_minutes": round(log.cpu_seconds / 60, 2),
             "epochs": round(log.losses[-1]["epoch"], 2),
             "steps": trainer.steps,
         },

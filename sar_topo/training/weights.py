@@ -13,7 +13,7 @@ __all__ = [
     "shipped_weights",
 ]
 
-# %% ../../nbs/5_training/06_weights.ipynb #04dc96c2
+# %% ../../nbs/5_training/06_weights.ipynb #3460368a
 import json
 import zlib
 from dataclasses import asdict
@@ -27,7 +27,8 @@ from torch import Tensor
 import sar_topo
 from sar_topo.files import InputError, PathLike, as_path, atomic_write
 from sar_topo.sar.images import Scaling
-from sar_topo.training.predictor import MODELS, Predictor
+from sar_topo.training.models import MODELS
+from sar_topo.training.predictor import Predictor
 
 # %% ../../nbs/5_training/06_weights.ipynb #9ad20529
 FORMAT_VERSION = 1

@@ -22,7 +22,8 @@ from sar_topo.tlta import model as model_module
 from sar_topo.tlta.config import ABLATIONS, CONFIGS, SMALL, TLTAConfig
 from sar_topo.tlta.denoising import add_noise
 from sar_topo.training.batches import Pool, View
-from sar_topo.training.predictor import MODELS, Predictor
+from sar_topo.training.models import MODELS
+from sar_topo.training.predictor import Predictor
 from sar_topo.training.recipes import RECIPES
 from sar_topo.training.trainer import Trainer
 from sar_topo.training.weights import load_weights, save_weights
