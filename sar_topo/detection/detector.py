@@ -5,56 +5,51 @@
 # %% auto #0
 __all__ = ["Detector", "check_min_score", "detect_each", "find_images", "load"]
 
-# %% ../../nbs/6_detection/30_detector.ipynb #454a7131
+# %% ../../nbs/6_detection/30_detector.ipynb #0c37c204
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from numpy.typing import ArrayLike
 
+from sar_topo.detection.finders import open_finder
 from sar_topo.files import InputError, PathLike, as_path
-from sar_topo.mcem.fusion import fuse
 from sar_topo.sar.detections import Detections
 from sar_topo.sar.images import IMAGE_SUFFIXES, image_size, read_image
-from sar_topo.training.predictor import Predictor, check_chip_size, pick_device
-from sar_topo.training.weights import load_weights
+from sar_topo.training.finder import Finder, check_chip_size
 
 
-# %% ../../nbs/6_detection/30_detector.ipynb #829bfef5
+# %% ../../nbs/6_detection/30_detector.ipynb #ca10d1b4
 class Detector:
-    """Trained weights, ready to use. `load` makes one."""
+    """A finder, ready to use. `load` makes one."""
 
-    def __init__(self, predictor: Predictor, device: str | None = None) -> None:
-        model = fuse(predictor.model).to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._predict = replace(predictor, model=model)
-        self.classes, self.threshold = predictor.classes, predictor.threshold
+    def __init__(self, finder: Finder) -> None:
+        self.finder, self.classes, self.threshold = finder, finder.classes, finder.threshold
 
-    def __repr__(self) -> str:
-        return f"<Detector {self._predict.config} for {self.classes}, threshold {self.threshold}>"
-
-    def detect(self, image: PathLike | ArrayLike, min_score: float | None = None) -> Detections:
-        """Find objects in an image of up to 2048 × 2048 pixels, or as many in another shape.
-
-        Args:
-            image: A file or an array, as `read_image` takes them: 8-bit, 16-bit or float.
-            min_score: From 0 to 1. The default, `threshold`, had the best F1 in validation.
-
-        Returns:
-            Boxes as x1, y1, x2, y2 in the image's own pixels, best first.
-        """
+    def detect(
+        self,
+        source: PathLike | ArrayLike,
+        min_score: float | None = None,
+        *,
+        band: str | int | None = None,
+        units: str | None = None,
+        land: bool | PathLike = True,
+        skip_water: bool = True,
+        progress: bool = False,
+    ) -> Detections:
+        """Find objects in a chip."""
         check_min_score(min_score)
-        if not isinstance(image, str | os.PathLike):
-            return self._predict(read_image(image), min_score)
-        check_chip_size(*image_size(image), image)
-        return self._predict(read_image(image), min_score, Path(image).name)
+        if not isinstance(source, str | os.PathLike):
+            return self.finder(read_image(source), min_score)
+        check_chip_size(*image_size(source), source)
+        return self.finder(read_image(source), min_score, Path(source).name)
 
 
 def load(model: PathLike = "mcem-ssdd", device: str | None = None) -> Detector:
     """A detector from a shipped name, a run or its folder, or a .safetensors file."""
-    return Detector(load_weights(model), device)
+    return Detector(open_finder(model, device))
 
 
 def check_min_score(min_score: float | None) -> None:
@@ -63,7 +58,7 @@ def check_min_score(min_score: float | None) -> None:
         raise InputError(f"the minimum score must be from 0 to 1, not {min_score:g}")
 
 
-# %% ../../nbs/6_detection/30_detector.ipynb #b4485e5f
+# %% ../../nbs/6_detection/30_detector.ipynb #e6b5a921
 def find_images(inputs: Iterable[PathLike]) -> dict[Path, str]:
     """Each given file and each image under a given folder, once, with a name that is its own."""
     paths: dict[str, Path] = {}
@@ -83,7 +78,7 @@ def find_images(inputs: Iterable[PathLike]) -> dict[Path, str]:
     return {path: path.name if uses[path.name] == 1 else path.as_posix() for path in paths.values()}
 
 
-# %% ../../nbs/6_detection/30_detector.ipynb #5a72fb8a
+# %% ../../nbs/6_detection/30_detector.ipynb #25660d85
 def detect_each(
     detector: Detector, images: dict[Path, str], min_score: float | None = None
 ) -> Iterator[Detections | InputError]:
