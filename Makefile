@@ -45,7 +45,7 @@ outputs: export  ## run the notebooks on simulated chips, and save what they sho
 	"$(BIN)/python" .ci/shrink_pictures.py nbs/*.ipynb nbs/*/*.ipynb
 	"$(BIN)/nbdev-clean"
 
-bench: .venv/dev.stamp  ## write benchmarks/results/; wants an idle machine
+bench: .venv/dev.stamp  ## write sar_topo/assets/timings/; wants an idle machine
 	"$(BIN)/python" benchmarks/mcem.py
 	"$(BIN)/python" benchmarks/hypergraph.py
 	"$(BIN)/python" benchmarks/tlta.py

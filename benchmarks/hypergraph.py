@@ -1,6 +1,6 @@
 """Time sar_topo.hypergraph beside DHG, PyG and scikit-learn, and measure peak memory.
 
-    python benchmarks/hypergraph.py            # writes benchmarks/results/hypergraph.json
+    python benchmarks/hypergraph.py            # writes sar_topo/assets/timings/hypergraph.json
     python benchmarks/hypergraph.py --quick    # small sizes only; writes nothing
 
 Contenders must agree with us before they are timed. They then take turns, and each time is the

@@ -5,14 +5,14 @@ import os
 import platform
 import time
 from importlib.metadata import version
-from pathlib import Path
 from statistics import median
 
 import torch
 
+from sar_topo.shipped import ASSETS
 from sar_topo.training.records import describe_hardware
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = ASSETS / "timings"
 
 
 def medians(contenders, turns=9, seconds=2.5):
@@ -52,6 +52,6 @@ def machine(*libraries):
 
 
 def save(name, results):
-    """Write results/NAME.json, and return its text."""
+    """Write sar_topo/assets/timings/NAME.json, and return its text."""
     (RESULTS / f"{name}.json").write_text(text := json.dumps(results, indent=1) + "\n")
     return text

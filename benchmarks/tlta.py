@@ -1,6 +1,6 @@
 """Measure what TLTA costs: its size beside the paper's Table 9, its hypergraphs, and its memory.
 
-    python benchmarks/tlta.py              # on simulated chips; writes benchmarks/results/tlta.json
+    python benchmarks/tlta.py              # on simulated chips; writes sar_topo/assets/timings/tlta.json
     python benchmarks/tlta.py --data DIR   # times the training step on a data set of your own
 
 GFLOPs are for one 800 px image, at two for each multiply-add of a matrix product or convolution.

@@ -12,7 +12,7 @@ __all__ = [
     "warn_of_problems",
 ]
 
-# %% ../../nbs/1_sar/12_checking.ipynb #3f1c6ce4
+# %% ../../nbs/1_sar/12_checking.ipynb #6a4bfbb0
 import re
 import sys
 from collections import Counter
@@ -28,6 +28,7 @@ from sar_topo.sar.boxes import box_area
 from sar_topo.sar.datasets import Dataset, open_dataset
 from sar_topo.sar.folders import relative_to
 from sar_topo.sar.images import image_size
+from sar_topo.sar.overlaps import overlapping_pairs
 from sar_topo.sar.samples import Sample, group_copies, pixel_digests
 
 
@@ -73,7 +74,7 @@ def _spreads(samples: Sequence[Sample]) -> dict[str, tuple[float, ...]]:
 def _suspects(
     root: Path, splits: dict[str, list[Sample]], digests: dict[Sample, bytes]
 ) -> list[str]:
-    """Images that appear in two splits, and boxes that appear twice in an image."""
+    """Images that are in two splits, whole or in part, and boxes that are twice in an image."""
     home = {s: name for name in ("test", "val", "train") for s in splits.get(name, [])}
 
     def show(sample: Sample) -> str:
@@ -84,6 +85,13 @@ def _suspects(
         for *others, first in group_copies({s: digests[s] for s in home})
         for sample in others
         if home[sample] != home[first]
+    ]
+    every = list(home)
+    pairs = ((every[a], every[b]) for a, b in overlapping_pairs([s.path.stem for s in every]))
+    leaks = {a: b for a, b in pairs if home[a] != home[b]}
+    lines += [
+        f"{show(a)}: is in {home[a]}, and shares pixels with one in {home[b]}: {show(b)}"
+        for a, b in leaks.items()
     ]
     for sample in home:
         rows = [

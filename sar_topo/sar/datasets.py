@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["HOME_PAGES", "Dataset", "open_dataset"]
 
-# %% ../../nbs/1_sar/11_datasets.ipynb #aee66f90
+# %% ../../nbs/1_sar/11_datasets.ipynb #4d46db3a
 import os
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from sar_topo.sar.folders import relative_to
 from sar_topo.sar.images import image_size
 from sar_topo.sar.labels import fit_marks
 from sar_topo.sar.layouts import Entry, Layout, read_layout
+from sar_topo.sar.overlaps import hold_back_scenes, window_of
 from sar_topo.sar.samples import Sample, cut_validation, pixel_digests
 from sar_topo.sar.simulated import cached_simulated
 from sar_topo.settings import get_settings
@@ -74,6 +75,26 @@ def _train_or_val(
     return [sample for sample, digest in digests.items() if digest not in held]
 
 
+# %% ../../nbs/1_sar/11_datasets.ipynb #b4f0f032
+def _by_scene(root: Path, layout: Layout) -> Layout:
+    """The same images, dealt into train and test so that no scene is in both."""
+    entries = sorted(
+        # Inshore and offshore are marked for the set's own test split, and would be partial now.
+        (entry._replace(scene=None) for split in layout.splits.values() for entry in split),
+        key=lambda entry: Path(entry.image).name,
+    )
+    stems = [Path(entry.image).stem for entry in entries]
+    held = hold_back_scenes(stems, share=0.35)
+    if not (any(map(window_of, stems)) and any(held)):
+        raise InputError(
+            f"{root}: a split by scene needs chips of two or more scenes, named scene_y0_y1_x0_x1"
+        )
+    splits: dict[str, list[Entry]] = {"train": [], "test": []}
+    for entry, is_held in zip(entries, held, strict=True):
+        splits["test" if is_held else "train"].append(entry)
+    return layout._replace(splits=splits)
+
+
 # %% ../../nbs/1_sar/11_datasets.ipynb #c3f145a7
 class _Shelf:
     """A layout's samples, checked a split at a time when first asked for."""
@@ -114,8 +135,8 @@ class _Shelf:
 class Dataset:
     """A labelled folder, as `open_dataset` returns it."""
 
-    def __init__(self, root: Path, name: str) -> None:
-        layout = read_layout(root)
+    def __init__(self, root: Path, name: str, by_scene: bool = False) -> None:
+        layout = _by_scene(root, read_layout(root)) if by_scene else read_layout(root)
         self._shelf = _Shelf(root, layout)
         self.name, self.root, self.layout = name, root, layout.description
         self.splits = self._shelf.names()
@@ -146,7 +167,9 @@ class Dataset:
             raise InputError(f"{self.root}: has no {name!r} split, only {present}{hint}")
         if samples := self._shelf.select(name):
             return samples
-        cause = self.problems[-1] if self.problems else "too few distinct images to cut it from"
+        cause = (
+            self.problems[-1] if self.problems else "too few distinct images that share no pixels"
+        )
         raise InputError(f"{self.root}: no usable image in the {name!r} split ({cause})")
 
 
@@ -187,9 +210,14 @@ def _locate(data: PathLike) -> Path:
 
 # %% ../../nbs/1_sar/11_datasets.ipynb #caf2f08a
 def open_dataset(data: PathLike | Dataset) -> Dataset:
-    """Open a labelled folder, a name under the data folder, or "simulated"."""
+    """Open a labelled folder, a name under the data folder, or "simulated".
+
+    With `:by-scene` at its end, whole scenes are dealt anew into train and test.
+    """
     if isinstance(data, Dataset):
         return data
-    folder = _locate(data)
+    by_scene = os.fspath(data).endswith(":by-scene")
+    folder = _locate(os.fspath(data).removesuffix(":by-scene"))
     root = folder.resolve()
-    return Dataset(root, folder.name if folder.is_symlink() else root.name)
+    name = folder.name if folder.is_symlink() else root.name
+    return Dataset(root, name + "-by-scene" * by_scene, by_scene)
