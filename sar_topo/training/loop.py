@@ -98,7 +98,8 @@ def run_loop(
     budget: Budget,
     folder: Path,
     progress: bool,
-) -> tuple[Log, Metrics]:
+    deadline: float = math.inf,
+) -> tuple[Log, Metrics | None]:
     """Spend the budget, from the checkpoint in `folder` if there is one; return the last scores.
 
     `predictor` holds `trainer.average`. Checkpoints come at least once a minute. Validation comes
@@ -117,6 +118,9 @@ def run_loop(
             log.cpu_seconds = time.process_time() - cpu_start
             log.losses.append({"epoch": epoch, **terms})
             spent = budget.spent(epoch, log.seconds)
+            if spent < 1 and time.monotonic() >= deadline:
+                save_checkpoint(checkpoint, trainer, log)
+                return log, None
             if log.seconds >= save_at or spent == 1:
                 save_checkpoint(checkpoint, trainer, log)
                 save_at = log.seconds + min(60, 2 + log.seconds / 4)

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ["MODELS", "ModelConfig"]
 
-# %% ../../nbs/5_training/04b_models.ipynb #036963fa
+# %% ../../nbs/5_training/04b_models.ipynb #3a6a3a44
 from typing import Any, ClassVar, Protocol
 
 from torch import nn
 
 from sar_topo.mcem.model import ABLATIONS, MCEMConfig
 from sar_topo.tlta.config import CONFIGS
+from sar_topo.training.baselines import FasterRCNNConfig, FCOSConfig
 
 
 # %% ../../nbs/5_training/04b_models.ipynb #db3c7c61
@@ -32,4 +33,8 @@ MODELS: dict[str, ModelConfig] = {
     "mcem": MCEMConfig(),
     **{f"mcem-{case}": config for case, config in ABLATIONS.items()},
     **CONFIGS,
+    "faster-rcnn": FasterRCNNConfig(),
+    "faster-rcnn-small": FasterRCNNConfig(small=True),
+    "fcos": FCOSConfig(),
+    "fcos-small": FCOSConfig(small=True),
 }

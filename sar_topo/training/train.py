@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ["make_plan", "starting_point", "train"]
 
-# %% ../../nbs/5_training/12_train.ipynb #72531c01
+# %% ../../nbs/5_training/12_train.ipynb #3fc0bca1
 import hashlib
 import json
+import math
 import os
+import time
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -21,9 +23,10 @@ from sar_topo.sar.images import image_size
 from sar_topo.sar.samples import Sample, fingerprint
 from sar_topo.settings import get_settings
 from sar_topo.training.batches import Pool
+from sar_topo.training.finder import check_chip_size
 from sar_topo.training.loop import Budget, run_loop
 from sar_topo.training.models import MODELS, ModelConfig
-from sar_topo.training.predictor import Predictor, check_chip_size, pick_device
+from sar_topo.training.predictor import Predictor, pick_device
 from sar_topo.training.recipes import Recipe, recipe_for
 from sar_topo.training.records import describe_code, describe_hardware
 from sar_topo.training.runs import Run, claim_run, write_json
@@ -98,7 +101,8 @@ def _carry_out(
     splits: dict[str, list[Sample]],
     recipe: Recipe,
     progress: bool,
-) -> dict[str, Any]:
+    deadline: float,
+) -> dict[str, Any] | None:
     """Train to the end of the plan's budget, and return the record."""
     device = next(predictor.model.parameters()).device
     code = describe_code()
@@ -107,7 +111,11 @@ def _carry_out(
     trainer = Trainer(predictor.model, pool, recipe, device, plan["seed"])
     averaged = replace(predictor, model=trainer.average, size=recipe.size)
     budget = Budget(**plan["budget"])
-    log, metrics = run_loop(trainer, averaged, splits["val"], budget, run.folder, progress)
+    log, metrics = run_loop(
+        trainer, averaged, splits["val"], budget, run.folder, progress, deadline
+    )
+    if metrics is None:
+        return None
     return plan | {
         "data": {"name": dataset.name, **plan["data"]},
         "code": code,
@@ -131,11 +139,13 @@ def train(
     out: PathLike | None = None,
     minutes: float | None = None,
     epochs: float | None = None,
+    stop_after: float | None = None,
     profile: str | None = None,
     recipe: Recipe | None = None,
     seed: int = 0,
     device: str | None = None,
     progress: bool = True,
+    together: bool = True,
 ) -> Run:
     """Train a detector. The same call again resumes the run, or returns it if it is finished.
 
@@ -152,8 +162,7 @@ def train(
         device: `auto`, `cpu`, `cuda` and so on. This and `profile` default to the settings.
         progress: Whether to show a progress bar on standard error.
     """
-    recipe = recipe or recipe_for(profile or get_settings().profile)
-    budget = Budget(recipe.epochs if epochs is None and minutes is None else epochs, minutes)
+    deadline = math.inf if stop_after is None else time.monotonic() + 60 * stop_after
     if not 0 <= seed < 2**63:
         raise InputError(f"seed must be a whole number from 0 up, not {seed}")
     target, dataset = pick_device(device), open_dataset(data)
@@ -161,11 +170,18 @@ def train(
         torch.manual_seed(seed)
         predictor, origin = starting_point(model, dataset.classes)
         predictor.model.to(target)
+        recipe = recipe or recipe_for(
+            profile or get_settings().profile, predictor.config, dataset.name
+        )
+        budget = Budget(recipe.epochs if epochs is None and minutes is None else epochs, minutes)
         splits = {name: dataset.split(name) for name in ("train", "val")}
         plan = make_plan(predictor, origin, splits, recipe, budget, seed)
         name = f"{dataset.name}-{hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:8]}"
         with claim_run(as_path(out) if out else get_settings().runs / name, plan) as run:
             if not run.finished:
-                record = _carry_out(run, plan, predictor, dataset, splits, recipe, progress)
-                write_json(run.folder / "record.json", record)
+                record = _carry_out(
+                    run, plan, predictor, dataset, splits, recipe, progress, deadline
+                )
+                if record:
+                    write_json(run.folder / "record.json", record)
     return run
