@@ -39,9 +39,9 @@ class AIFI(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         channels, height, width = x.shape[1:]
-        cells = x.flatten(2).mT  # (B, H * W, C)
+        cells = x.flatten(2).transpose(1, 2)  # (B, H * W, C)
         placed = cells + sincos_positions(height, width, channels, x.device).to(x.dtype)
         gathered, _ = self.attention(placed, placed, cells, need_weights=False)
         cells = self.attention_norm(cells + gathered)
         cells = self.mlp_norm(cells + self.mlp(cells))
-        return cells.mT.unflatten(2, (height, width))
+        return cells.transpose(1, 2).reshape(x.shape)

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ["Cells", "decode", "suppress"]
 
-# %% ../../nbs/3_mcem/11_decoding.ipynb #028e844d
+# %% ../../nbs/3_mcem/11_decoding.ipynb #135509b6
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import batched_nms, box_iou
+from torchvision.ops import box_iou, nms
 
 
 # %% ../../nbs/3_mcem/11_decoding.ipynb #f5b4fe91
@@ -30,9 +30,10 @@ def decode(levels: list[Tensor], strides: tuple[int, ...] = (8, 16, 32)) -> Cell
     grids = []
     for level, stride in zip(levels, strides, strict=True):
         ys, xs = ((torch.arange(n, device=level.device) + 0.5) * stride for n in level.shape[2:])
-        grids.append(F.pad(torch.cartesian_prod(ys, xs).flip(1), (0, 1), value=stride))
+        y, x = torch.meshgrid(ys, xs, indexing="ij")
+        grids.append(torch.stack([x, y, torch.full_like(x, stride)], dim=-1).flatten(0, 1))
     centres, cell_size = torch.cat(grids).split([2, 1], dim=1)
-    outputs = torch.cat([level.flatten(2) for level in levels], dim=2).mT
+    outputs = torch.cat([level.flatten(2) for level in levels], dim=2).transpose(1, 2)
     sides = F.softplus(outputs[..., :4]) * cell_size
     boxes = torch.cat([centres - sides[..., :2], centres + sides[..., 2:]], dim=-1)
     return Cells(boxes, outputs[..., 4:], centres, cell_size[:, 0])
@@ -40,34 +41,39 @@ def decode(levels: list[Tensor], strides: tuple[int, ...] = (8, 16, 32)) -> Cell
 
 # %% ../../nbs/3_mcem/11_decoding.ipynb #6fea345b
 def suppress(
-    boxes: Tensor, scores: Tensor, min_score: float, iou: float = 0.6
+    boxes: Tensor,
+    scores: Tensor,
+    min_score: float | Tensor,
+    iou: float = 0.6,
+    limit: int | Tensor | None = None,
 ) -> dict[str, Tensor]:
     """Keep one box for each object in one image, placed by a vote of the boxes that overlap it.
 
     The candidates are every score of 0.05 or more, and the 500 best of the rest. All of them
-    vote, so raising `min_score` moves no box.
+    vote, so raising `min_score` moves no box. Kept boxes past the best 1,000 stay as they are.
 
     Args:
         boxes: `(N, 4)`, x1, y1, x2, y2.
         scores: `(N, classes)`, from 0 to 1.
         min_score: Boxes that score less are dropped.
         iou: Boxes of one class that overlap by more than this are one object.
+        limit: The most boxes to keep.
 
     Returns:
         `boxes` `(K, 4)`, `scores` `(K,)` and `labels` `(K,)`, best first.
     """
-    count = min(int((scores >= 0.05).sum()) + 500, scores.numel())
-    cells, labels = torch.unravel_index(
-        scores.flatten().topk(count).indices.sort().values, scores.shape
-    )
-    boxes, scores = boxes[cells], scores[cells, labels]
-    (passed,) = (scores >= min_score).nonzero(as_tuple=True)
-    kept = passed[batched_nms(boxes[passed], scores[passed], labels[passed], iou)]
-    voted = []
-    for winners in kept.split(256):  # bounds the size of the overlap matrix
-        overlap = box_iou(boxes[winners], boxes) * (labels[winners, None] == labels)
-        votes = torch.where(overlap > iou, overlap * scores**2, 0)
-        total = votes.sum(1, keepdim=True)
-        with torch.autocast(boxes.device.type, enabled=False):  # 16 bits would round the corners
-            voted.append(torch.where(total > 0, votes @ boxes / total, boxes[winners]))
-    return {"boxes": torch.cat(voted), "scores": scores[kept], "labels": labels[kept]}
+    classes, scores = scores.shape[1], scores.flatten()
+    count = torch.minimum((scores >= 0.05).sum() + 500, torch.ones_like(scores).sum().long())
+    best = scores.topk(count).indices.sort().values  # type: ignore[arg-type]
+    boxes, scores, labels = boxes[best // classes], scores[best], best % classes
+    passed = (scores >= min_score).nonzero()[:, 0]
+    apart = boxes + labels[:, None] * (boxes.max() - boxes.min() + 1)  # classes never overlap
+    kept = passed[nms(apart[passed], scores[passed], iou)][:limit]
+    winners = kept[:1000]  # bounds the size of the overlap matrix
+    overlap = box_iou(apart[winners], apart)
+    votes = torch.where(overlap > iou, overlap * scores**2, 0)
+    total = votes.sum(1, keepdim=True)
+    with torch.autocast(boxes.device.type, enabled=False):  # 16 bits would round the corners
+        voted = torch.where(total > 0, votes @ boxes / total, boxes[winners])
+    boxes = torch.cat([voted, boxes[kept[1000:]]])
+    return {"boxes": boxes, "scores": scores[kept], "labels": labels[kept]}

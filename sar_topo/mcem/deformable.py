@@ -31,5 +31,5 @@ def deformable_conv(x: Tensor, offsets: Tensor, mask: Tensor, weight: Tensor) ->
     grid = torch.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], dim=-1)
     taps = F.grid_sample(x.contiguous(), grid.flatten(2, 3), align_corners=False)
     taps = taps * mask.flatten(2)[:, None]  # (B, C, 9, H * W)
-    kernel = weight.flatten(1).expand(len(x), -1, -1)
-    return torch.bmm(kernel, taps.flatten(1, 2)).unflatten(2, (height, width))
+    kernel = weight.flatten(1).expand(x.shape[0], -1, -1)
+    return torch.bmm(kernel, taps.flatten(1, 2)).reshape(-1, len(weight), height, width)

@@ -115,13 +115,17 @@ class DHM(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         return [self.level(x, self.scales[index]) for index, x in enumerate(maps)]
 
+    def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """One level's shared features F_rc, and its class logits."""
+        first = self.first(self.norm(x))
+        shared = torch.cat([first, self.second(first)], dim=1)
+        return shared, self.scores(self.for_scores(shared) * self.select(shared))
+
     def level(self, x: Tensor, scale: Tensor) -> Tensor:
         """Run the head on one level."""
-        first = self.first(self.norm(x))
-        shared = torch.cat([first, self.second(first)], dim=1)  # F_rc
+        shared, logits = self.classify(x)
         sides = self.sides(self.align(self.for_boxes(shared), shared))
-        scores = self.scores(self.for_scores(shared) * self.select(shared))
-        return torch.cat([scale * sides, scores], dim=1)
+        return torch.cat([scale * sides, logits], dim=1)
 
 
 # %% ../../nbs/3_mcem/10_head.ipynb #76e27586

@@ -41,8 +41,8 @@ class RCS(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kept, changed = x.chunk(2, dim=1)
         # Interleaving on the last axis keeps the channels-last layout that convolutions prefer.
-        pairs = torch.stack([kept.movedim(1, -1), self.conv(changed).movedim(1, -1)], dim=-1)
-        return pairs.flatten(-2).movedim(-1, 1)
+        pairs = torch.stack([kept.movedim(1, 3), self.conv(changed).movedim(1, 3)], dim=-1)
+        return pairs.flatten(3).movedim(3, 1)
 
 
 # %% ../../nbs/3_mcem/02_rcs_osa.ipynb #2a20dd91
