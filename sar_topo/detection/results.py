@@ -34,6 +34,14 @@ class Format:
     limit: int | None = None  # the most images that one file holds
     pictures: bool = False  # whether it shows the images
 
+    def maker(self, path: Path) -> str | None:
+        """Who wrote an existing file: `us`, `others`, or None if it holds nothing of this kind."""
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if re.search(self.ours, start):
+            return "us"
+        return "others" if re.match(self.data, start) else None
+
 
 def _excel_text(many: Iterable[Sightings]) -> Iterable[str]:
     """The table, after the mark that tells Excel that it is UTF-8."""
@@ -59,14 +67,11 @@ def _check_place(path: Path, kind: Format) -> None:
     folder = path.absolute().parent if nearest == path else nearest
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: cannot be written, as {folder} is not a writable folder")
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(4096)
-        if re.match(kind.data, start) and not re.search(kind.ours, start):
-            raise InputError(
-                f"{path}: holds labels or other data that sar_topo did not write, and would be"
-                " overwritten; choose another name, or delete it first"
-            )
+    if path.is_file() and kind.maker(path) == "others":
+        raise InputError(
+            f"{path}: holds labels or other data that sar_topo did not write, and would be"
+            " overwritten; choose another name, or delete it first"
+        )
 
 
 # %% ../../nbs/6_detection/14_results.ipynb #f07733c7
