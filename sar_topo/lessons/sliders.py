@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Draw", "Sliders", "play"]
 
-# %% ../../nbs/0_basics/05_sliders.ipynb #90321bcf
+# %% ../../nbs/0_basics/05_sliders.ipynb #1200febe
 import io
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 from IPython import get_ipython
 from IPython.display import display
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # %% ../../nbs/0_basics/05_sliders.ipynb #173e5826
@@ -25,21 +24,16 @@ def _middles(sliders: Sliders) -> dict[str, float]:
     return {name: values[len(values) // 2] for name, values in sliders.items()}
 
 
-def _draw_panel(draw: Draw, ax: Axes, settings: Mapping[str, float]) -> None:
-    remark = draw(ax, **settings)
-    named = ", ".join(f"{name} {value:g}" for name, value in settings.items())
-    ax.set_title(f"{named}\n{remark}", size=11)
-
-
 def _show_still(draw: Draw, sliders: Sliders) -> None:
     """A row for each slider: its first, middle and last values, with the others at their middle."""
     middles, rows = _middles(sliders), len(sliders)
     _, axes = plt.subplots(
-        rows, 3, figsize=(6.6, 2.15 * rows), dpi=80, layout="constrained", squeeze=False
+        rows, 3, figsize=(6.6, 2.15 * rows), dpi=62, layout="constrained", squeeze=False
     )
     for row, (name, values) in zip(axes, sliders.items(), strict=True):
         for ax, value in zip(row, [values[0], middles[name], values[-1]], strict=True):
-            _draw_panel(draw, ax, middles | {name: value})
+            remark = draw(ax, **middles | {name: value})
+            ax.set_title(f"{name} = {value:g}\n{remark}", size=12)
     plt.show()
 
 
@@ -58,7 +52,8 @@ def _controls(draw: Draw, sliders: Sliders) -> Any:
 
     def redraw(_change: object = None) -> None:
         figure, png = Figure(figsize=(4.8, 4), dpi=100, layout="constrained"), io.BytesIO()
-        _draw_panel(draw, figure.subplots(), {name: c.value for name, c in controls.items()})
+        ax = figure.subplots()
+        ax.set_title(draw(ax, **{name: control.value for name, control in controls.items()}))
         figure.savefig(png, format="png")
         picture.value = png.getvalue()
 
