@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Batch", "Options", "Outcome", "detect_each", "screen"]
 
-# %% ../../nbs/6_detection/33b_batch.ipynb #f3295ea2
+# %% ../../nbs/6_detection/33b_batch.ipynb #2db36a01
 import hashlib
 import json
 from collections import deque

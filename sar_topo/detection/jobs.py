@@ -80,7 +80,7 @@ def _shown(batch: Batch, inputs: dict[Path, str], say: Say) -> Iterator[Outcome]
         o if isinstance(o.result, InputError) else o._replace(result=replace(o.result, name=name))
         for o, name in zip(detect_each(batch, inputs), inputs.values(), strict=True)
     )
-    if len(inputs) == 1:
+    if len(inputs) == 1 and batch.shelf is None:
         yield from outcomes
         return
     from tqdm import tqdm

@@ -47,7 +47,8 @@ def test_the_demo_says_simulated_and_writes_a_picture(run):
 
 def test_detect_prints_a_table(run):
     status, out, err = run("detect", "chip.png")
-    assert (status, err) == (0, [])
+    assert (status, len(err)) == (0, 1)
+    assert err[0].startswith("2 ships in 1 image; band 1 read as amplitude, scaling: ")
     assert [row["file"] for row in csv.DictReader(io.StringIO(out))] == ["chip.png"] * 2
 
 
@@ -81,7 +82,14 @@ def test_one_bad_file_does_not_cost_the_others(run):
         ("detect chip.png --out x.txt", "unknown format"),
         ("detect chip.png --out ./chip.png", "would be overwritten"),
         ("detect . --out chip.png", "would be overwritten"),
-        ("detect chip.png --out labels.json", "holds COCO labels"),
+        ("detect chip.png --out labels.json", "holds labels"),
+        ("detect chip.png empty.png --out x.png --units furlongs", "--units"),
+        ("detect chip.png --band 2", "chip.png"),
+        ("detect chip.png --land coast.shp", "coast.shp: no such file"),
+        ("detect chip.png --land labels.json", "no location"),
+        ("detect chip.png --land labels.json --out labels.json", "one of the inputs"),
+        ("detect chip.png --land labels.json --keep-land", "only one"),
+        ("detect missing.zip", "missing.zip"),
         ("detect missing.png --out x.json", "missing.png"),
         ("detect", "Missing argument"),
         ("find chip.png", "No such command"),
@@ -189,8 +197,5 @@ def test_the_installed_command_works_in_an_ascii_locale(run):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [Path(sys.executable).with_name("sar-topo"), "detect", "θ.png", "gone.png"]
     done = subprocess.run(command, env=ascii_only, capture_output=True)
-    assert (done.returncode, len(done.stdout.splitlines()), len(done.stderr.splitlines())) == (
-        2,
-        3,
-        1,
-    )
+    lines = len(done.stdout.splitlines()), len(done.stderr.splitlines())
+    assert (done.returncode, lines) == (2, (3, 2))
