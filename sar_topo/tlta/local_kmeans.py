@@ -41,11 +41,11 @@ def cut_cells(images: Tensor, size: int, compactness: float, step: int = 1) -> G
     cells = padded.view(count, rows, size, columns, size).transpose(2, 3)[..., ::step, ::step]
     inside = torch.arange(0, size, step, device=images.device)
     place = ((inside - (size - 1) / 2) * unit / size).round()
-    pixels = images.new_empty(count, rows, columns, 4, len(inside), len(inside))
-    torch.mul(cells, unit / compactness, out=pixels[:, :, :, 0]).round_()
-    pixels[:, :, :, 1], pixels[:, :, :, 2], pixels[:, :, :, 3] = place, place[:, None], 1
-    pixels[:, -1, :, :, (height - 1) % size // step + 1 :] = 0
-    pixels[:, :, -1, :, :, (width - 1) % size // step + 1 :] = 0
+    y, x = (size * torch.arange(n, device=images.device)[:, None] + inside for n in (rows, columns))
+    real = (y < height).float()[:, None, :, None] * (x < width).float()[:, None]
+    real = real.expand_as(cells)
+    levels = (cells * (unit / compactness)).round()
+    pixels = torch.stack([levels, real * place, real * place[:, None], real], 3)
     near, steps = _neighbours(count, rows, columns, images.device)
     return Grid(pixels.flatten(0, 2).flatten(2), near, steps * unit)
 
@@ -64,11 +64,10 @@ def assign(grid: Grid, centres: Tensor) -> Tensor:
 def update(grid: Grid, choice: Tensor, centres: Tensor) -> Tensor:
     """Move `centres`, `(G, 3)`, to the rounded mean of the pixels that chose them, if any did."""
     candidates = torch.arange(9, dtype=centres.dtype, device=centres.device)[:, None]
-    chosen = centres.new_empty(len(choice), 9, choice.shape[1])
-    torch.eq(choice[:, None].float(), candidates, out=chosen)
+    chosen = choice[:, None].float().repeat(1, 9, 1).eq_(candidates)
     sums = chosen @ grid.pixels.mT  # (G, 9, 4), the last column being a count
-    sums[..., :3] -= grid.shift * sums[..., 3:]
-    total = sums.new_zeros(len(sums), 4).index_add_(0, grid.near.flatten(), sums.flatten(0, 1))
+    sums = sums - F.pad(grid.shift, (0, 1)) * sums[..., 3:]
+    total = sums.new_zeros(sums.shape[0], 4).index_add(0, grid.near.flatten(), sums.flatten(0, 1))
     return torch.where(total[:, 3:] > 0, total[:, :3] / total[:, 3:], centres).round()
 
 

@@ -5,42 +5,42 @@
 # %% auto #0
 __all__ = ["TLTA", "Proposer"]
 
-# %% ../../nbs/4_tlta/21_model.ipynb #23b4dd2f
+# %% ../../nbs/4_tlta/21_model.ipynb #a21e2060
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sar_topo.mcem.decoding import Cells, suppress
 from sar_topo.mcem.loss import weighted_terms
-from sar_topo.tlta.config import TLTAConfig
+from sar_topo.tlta.architecture import Architecture
 from sar_topo.tlta.decoder import Decoder
 from sar_topo.tlta.denoising import Noisy, add_noise, denoising_terms
 from sar_topo.tlta.feature_level import FeatureLevel
 from sar_topo.tlta.input_level import InputLevel
 from sar_topo.tlta.matching import matching_terms
 from sar_topo.tlta.proposal_hypergraphs import ProposalLevel
-from sar_topo.tlta.proposals import PPN, Guesses, Pyramid, select
+from sar_topo.tlta.proposals import PPN, Guesses, Pyramid, clamp_size, select
 from sar_topo.tlta.regions import Regions
 from sar_topo.tlta.swin import Swin, load_imagenet
 
 
 # %% ../../nbs/4_tlta/21_model.ipynb #8a7dcdf8
-def _stem(c: TLTAConfig) -> nn.Module:
+def _stem(c: Architecture) -> nn.Module:
     """i-LTA, or the baseline's patch embedding."""
     if not c.input_level:
         return nn.Sequential(nn.Conv2d(1, c.widths[0], 4, stride=4), nn.BatchNorm2d(c.widths[0]))
     return InputLevel(
         c.widths[0] // 2,
         hidden=c.superpixel_width,
-        blocks=c.cacn_blocks,
-        fusion=c.fusion,
+        blocks=c.cacn_blocks if c.fusion == "cacn" else 0,
+        superpixels=c.fusion != "pixels",
         dcfe=c.dcfe,
         shuffled=c.shuffled,
         segment_size=c.segment_size,
     )
 
 
-def _backbone(c: TLTAConfig) -> Swin:
+def _backbone(c: Architecture) -> Swin:
     """Swin, with f-LTA after each stage or without."""
     switches = {"vl_fsa": c.vl_fsa, "el_fsa": c.el_fsa, "shuffled": c.shuffled}
     after = [
@@ -61,7 +61,7 @@ def _detections(guesses: Guesses, min_score: float) -> list[dict[str, Tensor]]:
 class Proposer(nn.Module):
     """TLTA as far as its proposals, which is a detector too: it has `predict`."""
 
-    def __init__(self, config: TLTAConfig, num_classes: int) -> None:
+    def __init__(self, config: Architecture, num_classes: int) -> None:
         super().__init__()
         self.stem, self.backbone = _stem(config), _backbone(config)
         self.pyramid = Pyramid(config.widths, config.query_width)
@@ -78,8 +78,8 @@ class Proposer(nn.Module):
         images = F.pad(images, (0, -width % 32, 0, -height % 32))
         levels = self.pyramid(self.backbone(self.stem(images)))
         cells = self.ppn(levels)
-        count = max(32 if self.training else 128, images[0].numel() // 2048)
-        return levels, cells, select(cells, min(self.queries, count))
+        count = clamp_size(images[0].numel() // 2048, 32 if self.training else 128, self.queries)
+        return levels, cells, select(cells, count)
 
     def predict(self, images: Tensor, min_score: float) -> list[dict[str, Tensor]]:
         """What `TLTA.predict` would give if its decoder changed nothing."""
@@ -109,7 +109,7 @@ def _keep_loaded_weights(model: "TLTA", _: object) -> None:
 class TLTA(nn.Module):
     """The triple-level topology-aware detector, for scaled images `(B, 1, H, W)` of any size."""
 
-    def __init__(self, config: TLTAConfig, num_classes: int = 1) -> None:
+    def __init__(self, config: Architecture, num_classes: int = 1) -> None:
         super().__init__()
         self.config = c = config
         sizes = c.region_side**2, c.query_width

@@ -34,7 +34,7 @@ def describe(image: Tensor, labels: Tensor) -> Tensor:
     index = labels.flatten().long()
     values = (image.detach().float().clamp(0, 1) * levels).round().long().flatten()
     y, x = (torch.arange(n, device=image.device) for n in image.shape)
-    columns = values, values * values, x.repeat(len(y)), y[:, None].expand_as(image).flatten()
+    columns = values, values * values, *(c.expand_as(image).flatten() for c in (x, y[:, None]))
     area = index.bincount()
     mean, square, x, y = (torch.zeros_like(area).scatter_add_(0, index, c) / area for c in columns)
     peak = torch.zeros_like(area).scatter_reduce_(0, index, values, "amax")

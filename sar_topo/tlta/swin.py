@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ["PaddedBlock", "Swin", "load_imagenet", "swin_stage"]
 
-# %% ../../nbs/4_tlta/10_swin.ipynb #fa20d49f
+# %% ../../nbs/4_tlta/10_swin.ipynb #6c737168
 from collections.abc import Sequence
+from typing import Any
 
 import timm
 import torch
-from timm.models.swin_transformer import PatchMerging, SwinTransformerBlock
+from timm.models.swin_transformer import PatchMerging, SwinTransformerBlock, window_partition
 from torch import Tensor, nn
 
 from sar_topo.files import InputError
@@ -25,6 +26,15 @@ class PaddedBlock(SwinTransformerBlock):
         (height, width), window = x.shape[1:3], self.window_size[0]
         padded = nn.functional.pad(x, (0, 0, 0, -width % window, 0, -height % window))
         return super().forward(padded)[:, :height, :width]
+
+    def get_attn_mask(self, x: Any = None, device: Any = None, dtype: Any = None) -> Tensor | None:
+        """timm's mask: in each window, -100 between cells that the roll has brought together."""
+        if not (shift := self.shift_size[0]):
+            return None
+        rows, columns = (torch.arange(n, device=x.device) >= n - shift for n in x.shape[1:3])
+        corner = 2 * rows.to(x.dtype)[:, None] + columns.to(x.dtype)
+        corner = window_partition(corner[None, :, :, None], self.window_size).flatten(1)
+        return (corner[:, None] - corner[:, :, None]).abs().clamp(max=1) * -100
 
 
 # %% ../../nbs/4_tlta/10_swin.ipynb #246ba040

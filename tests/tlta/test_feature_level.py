@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from sar_topo.hypergraph import HGCB, Hypergraph
 from sar_topo.tlta.feature_level import ELFSA, VLFSA, FeatureLevel
 from sar_topo.tlta.soft_hypergraphs import FAHGC, SoftHGCB
-from sar_topo.tlta.swin import Swin
+from sar_topo.tlta.swin import Swin, swin_stage
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +96,10 @@ def test_the_control_changes_the_result_and_is_repeatable():
     x = torch.randn(2, 4, 5, 12)
     assert not torch.allclose(control(x), plain(x), atol=1e-3)
     assert_close(control(x)[1:], control(x[1:]))
+
+
+@pytest.mark.parametrize(("window", "rows", "columns"), [(4, 1, 1), (4, 3, 2), (7, 2, 5)])
+def test_the_shift_mask_is_timms(window, rows, columns):
+    block = swin_stage(None, 32, 2, window, 1).blocks[1]
+    x = torch.zeros(1, rows * window, columns * window, 32)
+    assert torch.equal(block.get_attn_mask(x), super(type(block), block).get_attn_mask(x))

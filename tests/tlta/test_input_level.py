@@ -16,10 +16,10 @@ from sar_topo.tlta.painting import paint
 
 ROWS = [
     {},
-    {"fusion": "concat"},
-    {"fusion": "pixels"},
+    {"blocks": 0},
+    {"superpixels": False},
     {"dcfe": False},
-    {"fusion": "pixels", "dcfe": False},
+    {"superpixels": False, "dcfe": False},
     {"shuffled": True},
 ]
 each_row = pytest.mark.parametrize("switches", ROWS, ids=str)
@@ -31,9 +31,9 @@ def images():
     return torch.from_numpy(np.stack(chips))[:, None]
 
 
-def narrow(segment_size=12, **switches):
+def narrow(segment_size=12, blocks=2, **switches):
     torch.manual_seed(0)
-    return InputLevel(6, hidden=16, blocks=2, segment_size=segment_size, **switches)
+    return InputLevel(6, hidden=16, blocks=blocks, segment_size=segment_size, **switches)
 
 
 def gradients(level, output):
@@ -158,9 +158,7 @@ def test_the_papers_size_adds_about_five_million_parameters():
     assert sum(p.numel() for p in level.parameters()) == pytest.approx(43e6 - 38e6, rel=0.1)
 
 
-def test_bad_arguments_are_named():
-    with pytest.raises(ValueError, match=r"'cacn', 'concat', 'pixels'.*'sum'"):
-        narrow(fusion="sum")
+def test_a_bad_shape_is_named():
     for shape in (1, 3, 32, 32), (1, 1, 30, 32), (1, 32, 32):
         with pytest.raises(ValueError, match="multiples of 4"):
             narrow()(torch.zeros(shape))

@@ -73,7 +73,7 @@ def test_merging_leaves_connected_pieces_of_the_least_size(seed, height, width, 
 
 def test_a_long_chain_in_any_order_is_one_component():
     chain = torch.randperm(5000, generator=torch.Generator().manual_seed(0))
-    assert components(5001, chain[1:], chain[:-1]).tolist() == [0] * 5000 + [5000]
+    assert components(torch.arange(5001), chain[1:], chain[:-1]).tolist() == [0] * 5000 + [5000]
 
 
 def test_blur_equals_scipys():
