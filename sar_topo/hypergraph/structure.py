@@ -25,10 +25,10 @@ __all__ = [
     "vertex_degree",
 ]
 
-# %% ../../nbs/2_hypergraph/01_structure.ipynb #747b7e67
+# %% ../../nbs/2_hypergraph/01_structure.ipynb #430416ec
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
+from copy import copy, deepcopy
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
@@ -151,6 +151,9 @@ class Structure:
         sizes = f"{self.num_vertices} vertices, {self.num_edges} hyperedges"
         return f"{type(self).__name__}({sizes}, {self.index.shape[1]} {kind}{batch})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Structure":
+        return _deep_copy(self, memo)
+
 
 # %% ../../nbs/2_hypergraph/01_structure.ipynb #40fbd9d1
 S = TypeVar("S", bound=Structure)
@@ -166,6 +169,8 @@ def _index(index: Any) -> Tensor:
 
 def _graphs(graph: Any, count: int | None, size: int, device: torch.device) -> tuple[Tensor, int]:
     if graph is None:
+        if count not in (None, 1):
+            raise ValueError(f"num_graphs={count} needs graph, to say which one holds each vertex")
         return torch.zeros(size, dtype=torch.long, device=device), 1
     graph = as_integers("graph", graph).to(device, copy=True)
     if graph.shape != (size,):
@@ -240,6 +245,24 @@ def check_sources(hg: Structure) -> None:
 def check_values(hg: Structure) -> None:
     """Raise `ValueError` if an edit has left a weight or a membership invalid."""
     _set_amounts(hg, hg.weight, hg.membership)
+
+
+# %% ../../nbs/2_hypergraph/01_structure.ipynb #69e8ff9c
+@torch.enable_grad()
+def _deep_copy(hg: Structure, memo: dict[int, Any]) -> Structure:
+    twin = memo[id(hg)] = copy(hg)
+    for name, amount in ("weight", hg.weight), ("membership", hg.membership):
+        if amount is None or amount.is_leaf:
+            continue
+        sources = [s for s in hg.sources if s.name == name and s.live.requires_grad]
+        if len(sources) != 1 or not torch.equal(sources[0].copied.to(amount), amount):
+            raise ValueError(
+                f"a {name} computed from learned tensors cannot be deep-copied: detach it, or"
+                " copy those tensors and build the hypergraph again"
+            )
+        memo[id(amount)] = deepcopy(sources[0].live, memo).to(amount)
+    vars(twin).update(deepcopy(vars(hg), memo))
+    return twin
 
 
 # %% ../../nbs/2_hypergraph/01_structure.ipynb #6b1df0af

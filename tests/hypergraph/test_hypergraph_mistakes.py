@@ -1,5 +1,7 @@
 """Outdated copies, evaluation modes, and the mistakes that a newcomer is likeliest to make."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.autograd import grad
@@ -105,3 +107,32 @@ def test_other_kinds_of_incidence(kind):
     assert (hg.vertex_degree().tolist(), hg.index.tolist()) == ([1, 1, 2.5, 2], INDEX.tolist())
     both = Hypergraph.from_incidence(kind(torch.stack([h, 2 * h])), [1, 2])
     assert both.vertex_degree().tolist() == [1, 1, 2.5, 2, 2, 2, 5, 4]
+
+
+def test_a_batch_size_needs_its_graph():
+    assert Hypergraph(INDEX, 4, num_graphs=1).num_graphs == 1
+    with pytest.raises(ValueError, match="num_graphs=2 needs graph"):
+        Hypergraph(INDEX, 4, num_graphs=2)
+
+
+@pytest.mark.parametrize(("name", "size"), [("weight", 2), ("membership", 5)])
+def test_a_deep_copy_of_a_converted_hypergraph_learns_its_own_parameter(name, size):
+    learned = torch.nn.Parameter(torch.arange(1.0, size + 1))
+    hg = Hypergraph(INDEX, 4, **{name: learned}).to(torch.float64)
+    with torch.no_grad():
+        twin, its_own = deepcopy((hg, learned))
+    expected, found = (spatial_smooth(X, graph).square().sum() for graph in (hg, twin))
+    found.backward()
+    assert learned.grad is None and getattr(twin, name).dtype == torch.float64
+    assert_close((found, its_own.grad), (expected, *grad(expected, learned)))
+    its_own.data += 1
+    assert_close(spatial_smooth(X, hg).square().sum(), expected)
+    with pytest.raises(ValueError, match="has changed since"):
+        spatial_smooth(X, twin)
+
+
+def test_a_deep_copy_that_would_cut_off_the_gradient_is_refused():
+    hg = Hypergraph(INDEX, 4, torch.nn.Parameter(torch.ones(2)))
+    assert deepcopy(hg).weight is not hg.weight
+    with pytest.raises(ValueError, match="cannot be deep-copied: detach it"):
+        deepcopy(Hypergraph.batch([hg, hg]))
