@@ -5,20 +5,24 @@
 # %% auto #0
 __all__ = ["focal_loss", "giou_loss", "loss_terms", "varifocal_loss", "weighted_terms"]
 
-# %% ../../nbs/3_mcem/13_loss.ipynb #80e0e7e4
+# %% ../../nbs/3_mcem/13_loss.ipynb #3ed3f07e
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
+from torch.nn.utils.rnn import pad_sequence
 
-from sar_topo.mcem.assignment import Matches, assign_aligned, assign_inside
+from sar_topo.mcem.assignment import Matches, assign_aligned, assign_inside, shared_and_union
 from sar_topo.mcem.decoding import Cells
 
 
 # %% ../../nbs/3_mcem/13_loss.ipynb #6caf4205
 def giou_loss(boxes: Tensor, ships: Tensor, matches: Matches) -> Tensor:
-    """The weighted sum of 1 - GIoU between cells' `boxes` `(N, 4)` and their `ships` `(G, 4)`."""
-    losses = generalized_box_iou_loss(boxes[matches.cells], ships[matches.ships])
+    """The weighted sum of 1 - GIoU of `boxes` `(..., N, 4)` and their `ships` `(..., G, 4)`."""
+    ships = ships.take_along_dim(matches.ships[..., None], dim=-2)
+    shared, union = shared_and_union(boxes, ships)
+    sides = boxes[..., 2:].maximum(ships[..., 2:]) - boxes[..., :2].minimum(ships[..., :2])
+    hull = sides[..., 0] * sides[..., 1]
+    losses = 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)
     return (matches.weights * losses).sum()
 
 
@@ -44,24 +48,21 @@ def loss_terms(cells: Cells, targets: list[dict[str, Tensor]]) -> dict[str, Tens
         cells: The model's output.
         targets: For each image, `boxes` `(G, 4)` as x1, y1, x2, y2 and `labels` `(G,)`.
     """
-    quality = torch.zeros_like(cells.logits)
-    giou = inside = cells.boxes.sum() * 0  # keeps the box branch in the graph on empty sea
-    for image, (boxes, target) in enumerate(zip(cells.boxes, targets, strict=True)):
-        ships, labels = target["boxes"], target["labels"]
-        if len(ships) == 0:
-            continue
-        scores = cells.logits[image].detach().sigmoid().T[labels]
-        aligned = assign_aligned(boxes.detach(), scores, cells.centres, ships)
-        quality[image, aligned.cells, labels[aligned.ships]] = aligned.weights
-        giou = giou + giou_loss(boxes, ships, aligned)
-        covered = assign_inside(cells.centres, cells.strides, ships)
-        inside = inside + giou_loss(boxes, ships, covered)
-    total = quality.sum().clamp_min(1)
+    ships, labels = (  # (B, G, 4) and (B, G); an extra image with one row makes G at least 1
+        pad_sequence([*rows, rows[0].new_zeros(1, *rows[0].shape[1:])], batch_first=True)[:-1]
+        for rows in ([target[key] for target in targets] for key in ("boxes", "labels"))
+    )
+    scores = cells.logits.detach().sigmoid().mT.take_along_dim(labels[..., None], dim=1)
+    aligned = assign_aligned(cells.boxes.detach(), scores, cells.centres, ships)
+    covered = assign_inside(cells.centres, cells.strides, ships)
+    classes = labels.gather(1, aligned.ships)[..., None]
+    quality = torch.zeros_like(cells.logits).scatter(2, classes, aligned.weights[..., None])
+    total, count = quality.sum().clamp_min(1), sum(len(target["boxes"]) for target in targets)
     return {
-        "giou": giou / total,
+        "giou": giou_loss(cells.boxes, ships, aligned) / total,
         "focal": focal_loss(cells.logits, quality).sum() / total,
         "varifocal": varifocal_loss(cells.logits, quality).sum() / total,
-        "inside": inside / max(1, sum(len(target["boxes"]) for target in targets)),
+        "inside": giou_loss(cells.boxes, ships, covered) / max(1, count),
     }
 
 

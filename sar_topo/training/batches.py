@@ -14,11 +14,10 @@ __all__ = [
     "packed_canvas",
 ]
 
-# %% ../../nbs/5_training/02_batches.ipynb #c6510c54
+# %% ../../nbs/5_training/02_batches.ipynb #c50329d5
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -46,21 +45,35 @@ class View:
 
 # %% ../../nbs/5_training/02_batches.ipynb #8f3b9705
 class Pool:
-    """The training images, scaled on first use, and a weighted list of the ships in them."""
+    """The training images, scaled on first use, and a weighted list of the ships in them.
 
-    def __init__(self, samples: Sequence[Sample], scaling: Scaling) -> None:
-        self.samples, self.scaling = samples, scaling
-        largest = max(math.prod(image_size(sample.path)) for sample in samples)
-        self.chip = lru_cache(maxsize=2**30 // largest)(self._read)  # 2 GB at most
+    It keeps as many scaled images as fit in `memory` bytes, and reads the others each time.
+    """
+
+    def __init__(self, samples: Sequence[Sample], scaling: Scaling, memory: float = 2e9) -> None:
+        self.samples, self.scaling, self.kept = samples, scaling, dict[int, Chip]()
+        sizes = np.cumsum([2 * math.prod(image_size(sample.path)) for sample in samples])
+        self.room = int((sizes <= memory).sum())  # in images
         counts = np.array([len(sample.boxes) for sample in samples])
         self.boxes = np.concatenate([sample.boxes for sample in samples])
         self.owners = np.repeat(np.arange(len(samples)), counts)
         # One pane in a crowded image shows several ships, so each of them is drawn less often.
         self.cumulative = np.cumsum(counts[self.owners] ** -0.25)
 
-    def _read(self, index: int) -> Chip:
+    def chip(self, index: int) -> Chip:
+        """One image, scaled, with its labels."""
+        if index in self.kept:
+            return self.kept[index]
         sample = self.samples[index]
-        return Chip(self.scaling(sample.read()).astype(np.float16), sample.boxes, sample.labels)
+        chip = Chip(self.scaling(sample.read()).astype(np.float16), sample.boxes, sample.labels)
+        if index < self.room:
+            self.kept[index] = chip
+        return chip
+
+    def fill(self) -> None:
+        """Read now all the images that there is room to keep."""
+        for index in range(self.room):
+            self.chip(index)
 
     def draw_ships(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Indices into `boxes` and `owners`."""

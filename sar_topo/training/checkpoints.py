@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ["Log", "load_checkpoint", "save_checkpoint"]
 
-# %% ../../nbs/5_training/08_checkpoints.ipynb #f4a3583d
+# %% ../../nbs/5_training/08_checkpoints.ipynb #68810dea
+import math
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sar_topo.files import InputError, atomic_write
 from sar_topo.training.trainer import Trainer
@@ -28,6 +30,15 @@ class Log:
     cpu_seconds: float = 0.0  # on the processor, summed over its threads
     losses: list[dict[str, float]] = field(default_factory=list)  # a row for each step
     validations: list[dict[str, Any]] = field(default_factory=list)
+
+    def note(self, steps: list[dict[str, Tensor]], epochs: list[float]) -> None:
+        """Add some steps' loss terms. Raises `FloatingPointError` if one is not finite."""
+        table = torch.stack([torch.stack(list(terms.values())) for terms in steps]).tolist()
+        for epoch, names, row in zip(epochs, steps, table, strict=True):
+            if not math.isfinite(sum(row)):
+                step = len(self.losses) + 1
+                raise FloatingPointError(f"the loss stopped being finite at step {step}")
+            self.losses.append({"epoch": epoch, **dict(zip(names, row, strict=True))})
 
     def curves(self, points: int = 50) -> dict[str, list[dict[str, Any]]]:
         """The validations, and the losses averaged down to at most `points` rows."""
@@ -53,23 +64,42 @@ def save_checkpoint(path: Path, trainer: Trainer, log: Log) -> None:
         "canvases": trainer.canvases,
         "log": vars(log),
     }
-    with atomic_write(path) as scratch, scratch.open("wb") as file:
-        torch.save(state, file)
+
+    def write() -> None:
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
+            torch.save(state, file)
+
+    trainer.team.decide(write)
 
 
-# %% ../../nbs/5_training/08_checkpoints.ipynb #5c2d2681
-def load_checkpoint(path: Path, trainer: Trainer) -> Log:
-    """Put `trainer` back where the checkpoint left it, and return the log. No code is run."""
+# %% ../../nbs/5_training/08_checkpoints.ipynb #b892e7b4
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path}: is damaged; restore it, or delete it to start again")
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """What a checkpoint holds, or None if there is none. No code is run."""
+    if not path.exists():
+        return None
     try:
         with ZipFile(path) as archive:  # torch.load does not look at the archive's checksums
             if archive.testzip():
                 raise BadZipFile
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (BadZipFile, RuntimeError, pickle.UnpicklingError) as error:
+        raise _damaged(path) from error
+
+
+def load_checkpoint(path: Path, trainer: Trainer) -> Log:
+    """Put `trainer` back where the checkpoint left it, if there is one, and return the log."""
+    if (state := trainer.team.decide(lambda: _read(path))) is None:
+        return Log()
+    try:
         trainer.model.load_state_dict(state["model"])
         trainer.average.load_state_dict(state["average"])
         for optimiser, saved in zip(trainer.optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
         trainer.steps, trainer.canvases = state["steps"], state["canvases"]
         return Log(**state["log"])
-    except (BadZipFile, KeyError, RuntimeError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path}: is damaged; restore it, or delete it to start again") from error
+    except (KeyError, RuntimeError) as error:
+        raise _damaged(path) from error

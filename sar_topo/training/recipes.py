@@ -59,11 +59,6 @@ class Recipe:
         """The views that steps take in turn, when `progress` of the budget is spent."""
         return self.closing_views if self.is_closing(progress) else (self.view,)
 
-    def view_at(self, progress: float, step: int) -> View:
-        """The view for this step."""
-        views = self.views_at(progress)
-        return views[step % len(views)]
-
 
 # %% ../../nbs/5_training/04_recipes.ipynb #6f22c17b
 PAPER = Recipe(

@@ -39,9 +39,9 @@ def test_giou_equals_counting_pixels():
     torch.manual_seed(0)
     corners = torch.randint(0, 12, (2, 30, 2))
     boxes, ships = torch.cat([corners, corners + torch.randint(1, 12, (2, 30, 2))], dim=-1)
-    matches = Matches(torch.randperm(30), torch.randint(30, (30,)), torch.rand(30))
+    matches = Matches(torch.randint(30, (30,)), torch.rand(30))
     expected = 0
-    for cell, ship, weight in zip(*matches, strict=True):
+    for cell, (ship, weight) in enumerate(zip(*matches, strict=True)):
         a, b = (
             {(x, y) for x in range(x1, x2) for y in range(y1, y2)}
             for x1, y1, x2, y2 in (boxes[cell].tolist(), ships[ship].tolist())

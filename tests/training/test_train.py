@@ -15,7 +15,9 @@ from sar_topo.files import InputError
 from sar_topo.mcem.model import MCEM, MCEMConfig
 from sar_topo.sar.simulated import write_simulated
 from sar_topo.training.batches import View
+from sar_topo.training.loop import STRETCHES
 from sar_topo.training.recipes import PAPER
+from sar_topo.training.runs import RunBusy
 from sar_topo.training.trainer import Trainer
 from sar_topo.training.weights import load_weights
 
@@ -62,7 +64,7 @@ sar_topo.train(MCEMConfig(width=4), {str(chips)!r}, out={str(tmp_path)!r}, epoch
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as child:
         try:
             assert child.stdout.readline().strip() == b"now"
-            with pytest.raises(InputError, match="another process"):
+            with pytest.raises(RunBusy, match="another process"):
                 train(chips, tmp_path, epochs=4)
         finally:
             child.kill()
@@ -71,6 +73,16 @@ sar_topo.train(MCEMConfig(width=4), {str(chips)!r}, out={str(tmp_path)!r}, epoch
     torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
     assert resumed.record["curves"]["loss"] == straight.record["curves"]["loss"]
     assert not list(tmp_path.glob(".partial*"))
+
+
+def test_a_paused_run_keeps_its_plan_and_its_weights(chips, straight, tmp_path, monkeypatch):
+    """It also takes a GPU's long stretches, which must change nothing."""
+    monkeypatch.setitem(STRETCHES, "cpu", 4)
+    for steps, finished in (4, False), (8, False), (9, True):
+        run = train(chips, tmp_path, epochs=4, stop_after=0)
+        assert (torch.load(tmp_path / "checkpoint.pt")["steps"], run.finished) == (steps, finished)
+    assert (tmp_path / "plan.json").read_text() == (straight.folder / "plan.json").read_text()
+    torch.testing.assert_close(weights(run), weights(straight), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("lost", ["record.json", "weights.safetensors"])
@@ -142,6 +154,20 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(chips, tmp_pat
     assert not (tmp_path / "record.json").exists()
 
 
+def test_a_gradient_that_is_not_finite_is_found_inside_a_stretch(chips, tmp_path, monkeypatch):
+    offsets, loss = iter([1.0] * 4 + [0.0, 1.0]), MCEM.loss
+
+    def steep(self, images, targets):  # a square root is finite at 0, and its slope is not
+        zero = 0 * self.backbone.stem.norm.bias.sum()
+        return loss(self, images, targets) | {"root": (zero + next(offsets)).sqrt()}
+
+    monkeypatch.setattr(MCEM, "loss", steep)
+    monkeypatch.setitem(STRETCHES, "cpu", 3)
+    with pytest.raises(FloatingPointError, match="step 5"):
+        train(chips, tmp_path, epochs=4)
+    assert torch.load(tmp_path / "checkpoint.pt")["steps"] == 3
+
+
 @pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
 def test_a_damaged_checkpoint_is_named(chips, tmp_path, damage):
     train(chips, tmp_path, epochs=0.5)
@@ -190,7 +216,7 @@ def test_bfloat16_training_stays_finite_and_rounds_no_label(chips, tmp_path, mon
         return loss(self, images, targets)
 
     monkeypatch.setattr(MCEM, "loss", watched)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     run = train(chips, tmp_path)
     assert run.record["hardware"]["precision"] == "bf16-mixed"
     assert seen == {(torch.float32, torch.bfloat16)}
@@ -218,6 +244,8 @@ def test_training_leaves_the_callers_random_numbers_alone(chips, tmp_path):
     [
         ({"epochs": 0}, "epochs must be"),
         ({"minutes": float("nan")}, "minutes must be"),
+        ({"stop_after": float("nan")}, "stop_after must be"),
+        ({"workers": -1}, "workers must be"),
         ({"seed": -1}, "seed must be"),
         ({"profile": "fast"}, "unknown profile"),
         ({"device": "tpu"}, "not available"),
