@@ -1,7 +1,8 @@
 """Put records into the package, for the papers' tables.
 
-    python benchmarks/rows.py                     every record in the runs folder's papers/
+    python benchmarks/rows.py                     what `sar-topo reproduce` has finished
     python benchmarks/rows.py RUN... mcem-ssdd    finished runs and shipped weights, scored now
+    python benchmarks/rows.py --costs             parameters, GFLOPs and latency, on an idle machine
 
 A run that is already in the package is not scored again, and smoke records are never copied.
 """
@@ -9,6 +10,8 @@ A run that is already in the package is not scored again, and smoke records are 
 import argparse
 
 from sar_topo.files import InputError
+from sar_topo.papers.costs import Cost
+from sar_topo.papers.experiments import jobs_for
 from sar_topo.papers.records import (
     SHIPPED_ROWS,
     agree,
@@ -17,6 +20,18 @@ from sar_topo.papers.records import (
     read_records,
     save_record,
 )
+from sar_topo.training.predictor import pick_device
+
+
+def costs():
+    """A fresh record for each line of MCEM's Table 4 and TLTA's Table 9."""
+    jobs = jobs_for(["mcem-4", "tlta-9"], "laptop", pick_device().type)
+    return (job.carry_out(0, None, False) for job in jobs if isinstance(job, Cost))
+
+
+def own():
+    """The records in the runs folder, less costs, which may have been timed beside other work."""
+    return [record for record in read_records() if record["yours"] and record["kind"] != "cost"]
 
 
 def scored(sources, profile):
@@ -41,8 +56,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("sources", nargs="*", help="run folders, or names of shipped weights")
     parser.add_argument("--profile", help="file the runs under this profile, whatever their recipe")
+    parser.add_argument("--costs", action="store_true", help="measure every model's cost again")
     given = parser.parse_args()
-    own = (record for record in read_records() if record["yours"])
-    for record in scored(given.sources, given.profile) if given.sources else own:
+    runs = scored(given.sources, given.profile) if given.sources else own()
+    for record in costs() if given.costs else runs:
         path = save_record(record, SHIPPED_ROWS)
         print(f"Wrote {path.name} ({record['profile']}, {path.stat().st_size / 1000:.0f} kB)")

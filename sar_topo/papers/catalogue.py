@@ -89,7 +89,10 @@ def _data_sets(profile: str) -> Table:
     for data in ("ssdd", "hrsid"):
         lines += _described("tlta-04-datasets", columns, note, dataset=data.upper())
         counted = [record for record in read_records("census") if record["data"] == data]
-        lines += [Line(_owner(r), tuple(str(r[c]) for c in columns), ours=True) for r in counted]
+        for record in counted:
+            note_on_boxes = "By the area of the box: {} small, {} medium and {} large."
+            cells = tuple(str(record[key]) for key in columns)
+            lines.append(Line(_owner(record), cells, note_on_boxes.format(*record["by_box"]), True))
         if not counted:
             lines.append(Line("ours", (NOT_RUN,), ours=True))
             absent.append(data_needed(data))
@@ -199,6 +202,6 @@ def draw(*names: str, profile: str | None = None) -> Tables:
         parts = _parts(name, table_profile(profile))
         for n, (printed, part) in enumerate(parts):
             last = printed not in [later for later, _ in parts[n + 1 :]]
-            notes = (*part.notes, *(f"On the paper: {text}" for text in errata(printed) if last))
+            notes = (*part.notes, *(f"Caution: {text}" for text in errata(printed) if last))
             tables.append(part._replace(title=f"{heading}: {part.title}", notes=notes))
     return Tables(tables)

@@ -62,6 +62,7 @@ class Census:
             "test": test,
             "ships": len(sizes),
             **{f"ships_{size}": int(np.sum(sizes == n)) for n, size in enumerate("sml")},
+            "by_box": np.histogram(width * height, [0, 32**2, 96**2, np.inf])[0].tolist(),
             "median_area": float(np.median(width * height)),
             "area": _histogram("area", width * height),
             "aspect": _histogram("aspect", width / height),

@@ -112,8 +112,9 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
             )
             _mark_ours(ax, gain.estimate, row + 0.2 * n, result, colours)
     ax.axvline(0, color="k", linewidth=0.8)
-    ax.set_xlabel(f"gain in {COLUMNS[column][0]} (points)")
-    return _finish(figure, [f"{label}\nless {next(iter(p.models))}" for p, label in rows])
+    where = "" if panels[0].on_paper else f" on {panels[0].data.upper()}"
+    ax.set_xlabel(f"gain in {COLUMNS[column][0]} (points){where}")
+    return _finish(figure, [f"{label}\nminus {next(iter(p.models))}" for p, label in rows])
 
 
 # %% ../../nbs/7_papers/16_charts.ipynb #43b939a4

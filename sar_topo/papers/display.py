@@ -33,37 +33,43 @@ class Table(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+# %% ../../nbs/7_papers/13_display.ipynb #67871d73
+def _wrap(text: str, width: int, indent: int = 0) -> list[str]:
+    """Indented lines that keep names such as `sar-topo` whole."""
+    return [
+        " " * indent + row for row in textwrap.wrap(text, width - indent, break_on_hyphens=False)
+    ]
+
+
+def _text_rows(line: Line, block: list[int], left: int, widths: list[int]) -> list[str]:
+    """A line's label, `left` wide, and its cells in the columns `block`."""
+    cells = [line.cells[n].split("\n") if n < len(line.cells) else [] for n in block]
+    rows = zip_longest(_wrap(line.label, left, 2 * line.ours), *cells, fillvalue="")
+    return [
+        (label.ljust(left) + "".join(map(str.rjust, texts, (widths[n] for n in block)))).rstrip()
+        for label, *texts in rows
+    ]
+
+
 # %% ../../nbs/7_papers/13_display.ipynb #5b4de5ca
 def _as_text(table: Table, width: int) -> str:
     """Aligned text of at most `width` characters a line."""
     lines = [Line("", table.columns), *table.lines]
-    left = min(max(len(line.label) + 2 * line.ours for line in lines), width // 3)
-    blocks, widths = [list[int]()], []
-    for n in range(len(table.columns)):
-        parts = (
-            part for line in lines for cell in line.cells[n : n + 1] for part in cell.split("\n")
-        )
-        widths.append(2 + max(map(len, parts)))
+    columns = zip_longest(*(line.cells for line in lines), fillvalue="")
+    widths = [2 + max(map(len, "\n".join(column).split("\n"))) for column in columns]
+    longest = max(len(line.label) + 2 * line.ours for line in lines)
+    left, blocks = min(longest, max(width // 3, width - sum(widths))), [list[int]()]
+    for n in range(len(widths)):
         if blocks[-1] and left + sum(widths[k] for k in [*blocks[-1], n]) > width:
             blocks.append([])
         blocks[-1].append(n)
-    out = textwrap.wrap(table.title, width)
-    for block in blocks:
-        out.append("")
-        for line in (line for line in lines if block is blocks[0] or line.cells[block[0] :]):
-            indent = "  " * line.ours
-            label = textwrap.wrap(line.label, left, initial_indent=indent, subsequent_indent=indent)
-            cells = [line.cells[n].split("\n") for n in block if n < len(line.cells)]
-            for start, *row in zip_longest(label, *cells, fillvalue=""):
-                texts = (text.rjust(widths[n]) for text, n in zip(row, block, strict=False))
-                out.append((start.ljust(left) + "".join(texts)).rstrip())
-            if block is blocks[0]:
-                out += textwrap.wrap(
-                    line.note, width, initial_indent=" " * 4, subsequent_indent=" " * 4
-                )
-    return "\n".join(
-        out + [text for note in table.notes for text in ["", *textwrap.wrap(note, width)]]
-    )
+    out = [*_wrap(table.title, width), ""]
+    for line in lines:
+        out += _text_rows(line, blocks[0], left, widths) + _wrap(line.note, width, 4)
+    for block in blocks[1:]:
+        filled = [line for line in lines if line.cells[block[0] :] or not line.ours]
+        out += ["", *(row for line in filled for row in _text_rows(line, block, left, widths))]
+    return "\n".join(out + [row for note in table.notes for row in ["", *_wrap(note, width)]])
 
 
 # %% ../../nbs/7_papers/13_display.ipynb #8b55eabc

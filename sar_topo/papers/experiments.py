@@ -19,14 +19,17 @@ from sar_topo.papers.scenes import SceneJob
 # %% ../../nbs/7_papers/08_experiments.ipynb #062424cf
 CASES = {
     "Base": "mcem-base",
-    **{f"Case {n}": f"mcem-case{n}" for n in (1, 2, 3, 4)},
-    "Case 5": "mcem",
+    "Case 1: FEM": "mcem-case1",
+    "Case 2: F²M": "mcem-case2",
+    "Case 3: DHM": "mcem-case3",
+    "Case 4: FEM, F²M": "mcem-case4",
+    "Case 5: MCEM": "mcem",
 }
 LADDER = {
     "Baseline": "tlta-base",
     "+ i-LTA": "tlta-i",
     "+ f-LTA": "tlta-if",
-    "+ p-LTA (TLTA)": "tlta",
+    "+ p-LTA: TLTA": "tlta",
 }
 _RIVALS = {
     "MCEM": "mcem",

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ["Job", "Row", "row_for", "sized"]
 
-# %% ../../nbs/7_papers/05_rows.ipynb #1e337130
+# %% ../../nbs/7_papers/05_rows.ipynb #afe9304c
 import math
 import time
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Protocol
 
 import torch
 
 from sar_topo.papers.records import Record, make_record, own_folder, run_name
 from sar_topo.sar.datasets import open_dataset
+from sar_topo.settings import get_settings
 from sar_topo.training.batches import View
 from sar_topo.training.models import MODELS
 from sar_topo.training.predictor import pick_device
@@ -78,6 +80,13 @@ def _seconds_a_canvas(model: str, view: View, device: torch.device) -> float:
     return (time.perf_counter() - start) / batch
 
 
+@cache
+def _training_images(data: str, store: Path) -> int:
+    """How many images are not for the test, in a data set under the data folder `store`."""
+    dataset = open_dataset(data)
+    return len(dataset.split("all")) - len(dataset.split("test"))
+
+
 def _full_model(model: str) -> str:
     """The model that an ablation is cut from."""
     return max((n for n in ("mcem", "tlta", "tlta-small") if model.startswith(n)), default=model)
@@ -103,8 +112,7 @@ class Row:
         return recipe_for(self.profile, MODELS[self.model], self.data)
 
     def minutes(self, device: str | None) -> float:
-        dataset = open_dataset(self.data)
-        images = len(dataset.split("all")) - len(dataset.split("test"))
+        images = _training_images(self.data, get_settings().data)
         pace = _seconds_a_canvas(_full_model(self.model), self.recipe.view, pick_device(device))
         return self.epochs * images * pace / 60
 

@@ -85,7 +85,7 @@ def _our_lines(
             gains = [compare(result, other, metric, results) for metric in metrics]
             cells = tuple(_cell(gain.estimate, "+") for gain in gains)
             lines.append(
-                Line(f"less {first_label}", cells, f"{metrics[0]}: {gains[0].seeds}", True)
+                Line(f"minus {first_label}", cells, f"{metrics[0]}: {gains[0].seeds}", True)
             )
     if not any(result["profile"] == profile and is_row(result, model) for result in found):
         lines.append(Line(f"ours, {profile}", (NOT_RUN,), ours=True))

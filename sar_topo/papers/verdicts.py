@@ -189,8 +189,9 @@ class OutOfReach(NamedTuple):
         return UNTESTED, self.why
 
 
-# %% ../../nbs/7_papers/30_verdicts.ipynb #17cc556f
+# %% ../../nbs/7_papers/30_verdicts.ipynb #5eee2fcc
 Test = Gain | Level | Price | BeatsCfar | OutOfReach
+_WHOLE = "Case 5: MCEM"
 _QUOTED = OutOfReach("Those detectors' figures are quoted, and the tables do not train them.")
 MCEM_CLAIMS: dict[str, Test] = {
     "MCEM reaches its AP on SSDD": Level("mcem-2", "MCEM"),
@@ -199,22 +200,24 @@ MCEM_CLAIMS: dict[str, Test] = {
     "It reaches its AP on HRSID's small ships": Level("mcem-3", "MCEM", "ap_s"),
     "It is ahead of Faster R-CNN on SSDD": Gain("mcem-2", "MCEM", "torchvision's Faster R-CNN"),
     "It is ahead of YOLOv7 to YOLOv11 and the rest": _QUOTED,
-    "The three modules together raise AP": Gain("mcem-5", "Case 5", "Base"),
-    "They raise AP on large ships": Gain("mcem-5", "Case 5", "Base", "ap_l"),
-    "They leave fewer ships missed": Gain("mcem-4", "Case 5", "Base", "recall"),
-    "They give fewer false alarms": Gain("mcem-4", "Case 5", "Base", "precision"),
-    "FEM places boxes better (AP75)": Gain("mcem-5", "Case 1", "Base", "ap75"),
-    "F²M raises AP": Gain("mcem-5", "Case 2", "Base"),
-    "DHM raises AP on small ships": Gain("mcem-5", "Case 3", "Base", "ap_s"),
-    "All three do better than the best one alone": Gain("mcem-4", "Case 5", "Case 3", "map50_95"),
+    "The three modules together raise AP": Gain("mcem-5", _WHOLE, "Base"),
+    "They raise AP on large ships": Gain("mcem-5", _WHOLE, "Base", "ap_l"),
+    "They leave fewer ships missed": Gain("mcem-4", _WHOLE, "Base", "recall"),
+    "They give fewer false alarms": Gain("mcem-4", _WHOLE, "Base", "precision"),
+    "FEM places boxes better (AP75)": Gain("mcem-5", "Case 1: FEM", "Base", "ap75"),
+    "F²M raises AP": Gain("mcem-5", "Case 2: F²M", "Base"),
+    "DHM raises AP on small ships": Gain("mcem-5", "Case 3: DHM", "Base", "ap_s"),
+    "All three do better than the best one alone": Gain(
+        "mcem-4", _WHOLE, "Case 3: DHM", "map50_95"
+    ),
     "MCEM needs fewer operations than its base": Price("mcem-4", "mcem", "mcem-base", "gflops"),
     "It is faster than its base": Price("mcem-4", "mcem", "mcem-base", "ms"),
     "It converges sooner than other detectors": OutOfReach("The paper gives no measure of this."),
     "It learns features that clutter cannot change": OutOfReach("The paper gives no test of this."),
 }
 
-# %% ../../nbs/7_papers/30_verdicts.ipynb #dd239fc8
-_FULL = "+ p-LTA (TLTA)"
+# %% ../../nbs/7_papers/30_verdicts.ipynb #dec500c4
+_FULL = "+ p-LTA: TLTA"
 TLTA_CLAIMS: dict[str, Test] = {
     "TLTA reaches its AP on SSDD": Level("tlta-5", _FULL),
     "It reaches its AP on HRSID": Level("tlta-5", _FULL, part=1),
