@@ -58,7 +58,8 @@ def _climb(x: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
 # %% ../../nbs/2_hypergraph/08_mean_shift.ipynb #6ae4acbc
 def _distinct(ends: Tensor, density: Tensor) -> Tensor:
     """The modes, `(M, D)`: the densest of `ends` that are more than 1 apart."""
-    order = np.lexsort(torch.cat([ends.flip(1), density[:, None]], 1).T.cpu().numpy())
+    keys = torch.cat([ends.flip(1).round(decimals=9), density[:, None]], 1)
+    order = np.lexsort(keys.T.cpu().numpy())
     rest, modes = ends[torch.from_numpy(order).flip(0)], []
     while len(rest):
         head, rest = rest[:64], rest[64:]
