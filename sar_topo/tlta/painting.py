@@ -45,8 +45,14 @@ class SuperpixelStream(nn.Module):
             return found._replace(hypergraph=shuffle_memberships(found.hypergraph))
         return found
 
+    def vertices(self, descriptors: Tensor) -> Tensor:
+        """Each superpixel's embedding, `(N, hidden)`, from its brightness alone."""
+        return self.embed(4 * descriptors[:, :3].to(self.norm.weight.dtype) - 1)
+
+    def to_map(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Paint `(N, channels)` on every fourth row and column of `labels`, and normalise."""
+        return self.norm(paint(features, labels[:, 2::4, 2::4]))
+
     def forward(self, images: Tensor) -> Tensor:
         labels, descriptors, hg = self.structure(images)
-        brightness = 4 * descriptors[:, :3].to(self.norm.weight.dtype) - 1
-        features = self.convolve(self.embed(brightness), hg)
-        return self.norm(paint(features, labels[:, 2::4, 2::4]))
+        return self.to_map(self.convolve(self.vertices(descriptors), hg), labels)

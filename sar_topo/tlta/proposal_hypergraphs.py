@@ -44,11 +44,18 @@ class PGHGC(nn.Module):
 
     def forward(self, regions: Tensor, logits: Tensor) -> list[tuple[Tensor, Hypergraph]]:
         """For each set, positives first, a mask `(B, K)` and a hypergraph on what it selects."""
-        features = self.project(regions.flatten(2))
-        features = F.layer_norm(features, features.shape[-1:]).nan_to_num()
-        positive = logits.amax(2).sigmoid() >= 0.3
-        masks = [positive, ~positive] if self.pathways == 2 else [torch.ones_like(positive)]
+        features, masks = self.features(regions), self.sets(logits)
         return [(mask, self.connect(features[mask], mask.nonzero()[:, 0])) for mask in masks]
+
+    def features(self, regions: Tensor) -> Tensor:
+        """What proposals are compared by, `(B, K, channels)`."""
+        features = self.project(regions.flatten(2))
+        return F.layer_norm(features, features.shape[-1:]).nan_to_num()
+
+    def sets(self, logits: Tensor) -> list[Tensor]:
+        """Which proposals each pathway takes, `(B, K)`."""
+        positive = logits.amax(2).sigmoid() >= 0.3
+        return [positive, ~positive] if self.pathways == 2 else [torch.ones_like(positive)]
 
     def connect(self, features: Tensor, image: Tensor) -> Hypergraph:
         """The weighted hypergraph of proposals `(N, D)`, each from image number `image` `(N,)`."""

@@ -225,7 +225,7 @@ def test_imagenet_is_fetched_once_for_a_fresh_model_and_never_for_a_loaded_one(
 ):
     fetched = []
     monkeypatch.setattr(model_module, "load_imagenet", fetched.append)
-    monkeypatch.setattr("sar_topo.tlta.architecture._check", lambda _: None)  # so that a tiny one will do
+    monkeypatch.setattr("sar_topo.tlta.architecture._check", lambda _: None)  # to allow a tiny one
     monkeypatch.setitem(MODELS, "tiny", TINY)
     config = replace(TINY, imagenet=True)
     model = config.build()
