@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["app", "check", "data_app", "demo", "evaluate", "get", "main", "overview", "train"]
 
-# %% ../../nbs/8_interfaces/04_cli.ipynb #cf6a1b18
+# %% ../../nbs/8_interfaces/04_cli.ipynb #00a5a86a
 import json
 import shlex
 from collections.abc import Sequence
@@ -16,8 +16,10 @@ import typer
 from typer import Argument, Option
 
 import sar_topo
+from sar_topo.cli.course import course
 from sar_topo.cli.detect import detect
 from sar_topo.cli.options import Data, Device, Model, say
+from sar_topo.cli.reproduce import reproduce
 from sar_topo.files import InputError, atomic_write
 
 # %% ../../nbs/8_interfaces/04_cli.ipynb #e754b81e
@@ -66,12 +68,13 @@ app.command()(detect)
 @app.command()
 def train(
     model: Annotated[
-        str, Argument(help="mcem, tlta, tlta-small or an ablation; or weights to fine-tune.")
+        str, Argument(help="mcem, tlta, tlta-small, fcos, ...; or weights to fine-tune.")
     ],
     data: Data,
     out: Annotated[Path | None, Option(help="The run's folder.  [default: under runs]")] = None,
     minutes: Annotated[float | None, Option(help="A budget in time.")] = None,
     epochs: Annotated[float | None, Option(help="A budget in epochs.")] = None,
+    stop_after: Annotated[float | None, Option(help="Pause after so many minutes.")] = None,
     profile: Annotated[str | None, Option(help="smoke, laptop, gpu or paper.")] = None,
     seed: Annotated[int, Option(help="Decides the first weights and every batch.")] = 0,
     device: Device = None,
@@ -84,15 +87,27 @@ def train(
         out=out,
         minutes=minutes,
         epochs=epochs,
+        stop_after=stop_after,
         profile=profile,
         seed=seed,
         device=device,
     )
+    from sar_topo.training.teams import launched
+
+    if not launched().rank:  # under torchrun or Slurm, one process speaks for all
+        _report(run, data, "test" in dataset.splits)
+
+
+# %% ../../nbs/8_interfaces/04_cli.ipynb #28b76068
+def _report(run: "sar_topo.Run", data: str, tested: bool) -> None:
+    """Say how a run ended, and what to do next."""
     from sar_topo.detection.evaluation import metrics_table
 
+    if not run.finished:
+        say(f"Paused, with a checkpoint in {run.folder}. The same command resumes.")
+        return
     typer.echo(f"Scores on the validation split:\n{metrics_table(run.record['metrics']['val'])}")
     say(f"Finished. The weights, curves and record are in {run.folder}. Next:")
-    tested = "test" in dataset.splits
     following = ["evaluate", "--data", data] if tested else ["detect", "IMAGE"]
     say("  " + shlex.join(["sar-topo", *following, "--model", str(run.folder)]))
 
@@ -111,6 +126,11 @@ def evaluate(
 
     metrics = sar_topo.evaluate(model, data, split, device=device)
     typer.echo(json.dumps(metrics) if as_json else metrics_table(metrics))
+
+
+# %% ../../nbs/8_interfaces/04_cli.ipynb #e7edf8fa
+for command in (reproduce, course):
+    app.command()(command)
 
 
 # %% ../../nbs/8_interfaces/04_cli.ipynb #7f9d081f
@@ -140,7 +160,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if status := app(arguments, "sar-topo", standalone_mode=False):
             if status == 130:
-                say("Interrupted. The same train or data get command carries on from here.")
+                say("Interrupted. The same command again keeps what was finished.")
             return status
         return 0
     except typer.TyperException as error:

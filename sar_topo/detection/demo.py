@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["DEMO_CHIPS", "run_demo"]
 
-# %% ../../nbs/6_detection/40_demo.ipynb #60292a33
+# %% ../../nbs/6_detection/40_demo.ipynb #2e4234f4
 from dataclasses import replace
 
 from matplotlib.figure import Figure
@@ -14,7 +14,7 @@ from sar_topo.detection.detector import load
 from sar_topo.sar.metrics import mark_hits
 from sar_topo.sar.simulator import simulate
 
-# %% ../../nbs/6_detection/40_demo.ipynb #96b2db4b
+# %% ../../nbs/6_detection/40_demo.ipynb #50458557
 DEMO_CHIPS = {  # a title, and the arguments of `simulate`
     "open sea": {"ships": 3, "coast": False},
     "small ships": {"ships": 8, "coast": False, "length": 18},

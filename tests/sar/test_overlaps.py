@@ -82,3 +82,11 @@ def test_one_scene_cannot_be_split_by_scene(tmp_path):
 def test_ssdds_validation_split_is_the_one_that_chose_the_shipped_weights(real_data):
     recorded = read_asset("records/mcem-ssdd")["data"]["val"]["fingerprint"]
     assert fingerprint(open_dataset(real_data / "ssdd").split("val")) == recorded
+
+
+def test_the_audits_copies_are_the_test_files_whose_bytes_are_in_train(real_data):
+    files = sorted((real_data / "ssdd" / "JPEGImages").iterdir())
+    test = [path for path in files if path.stem[-1] in "19"]  # SSDD's official rule
+    trained = {path.read_bytes() for path in files if path not in test}
+    copies = [path.name for path in test if path.read_bytes() in trained]
+    assert read_asset("records/audit")["ssdd"]["copies"] == copies
