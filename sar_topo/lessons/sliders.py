@@ -45,7 +45,11 @@ def _controls(draw: Draw, sliders: Sliders) -> Any:
     picture = ipywidgets.Image(format="png", layout={"width": "480px", "max_width": "100%"})
     controls = {
         name: ipywidgets.SelectionSlider(
-            options=sliders[name], value=start, description=name, continuous_update=False
+            options=sliders[name],
+            value=start,
+            description=name,
+            continuous_update=False,
+            style={"description_width": "7em"},
         )
         for name, start in _middles(sliders).items()
     }

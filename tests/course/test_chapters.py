@@ -22,11 +22,11 @@ def test_it_has_a_title_and_a_summary(chapter):
 
 
 def test_it_names_its_prerequisites(chapter):
-    assert chapter.prose[1].startswith("**Before this:** ")
+    assert any(text.startswith("**Before this:** ") for text in chapter.prose[1:2])
 
 
 def test_its_prerequisites_come_earlier(chapter, links):
-    named = links(chapter, chapter.prose[1].split("\n")[0].split(". ")[0])
+    named = links(chapter, "".join(re.findall(r"Before this:(.*?)(?:\. |\n|$)", chapter.text)))
     assert [link for link, page, _ in named if page and page.name >= chapter.name] == []
 
 
