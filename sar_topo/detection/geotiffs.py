@@ -12,7 +12,7 @@ __all__ = [
     "read_snap",
 ]
 
-# %% ../../nbs/6_detection/05_geotiffs.ipynb #daec6cb7
+# %% ../../nbs/6_detection/05_geotiffs.ipynb #6e5a0e53
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,18 +28,18 @@ from sar_topo.detection.location import Location, from_control_points, from_tran
 from sar_topo.detection.products import polarisation_in, refuse_slc
 from sar_topo.detection.windows import Band
 from sar_topo.files import InputError
-from sar_topo.sar.amplitude import stored_values
+from sar_topo.sar.amplitude import holds_counts, stored_values
 
 
 # %% ../../nbs/6_detection/05_geotiffs.ipynb #1e9b8457
 @contextmanager
-def _gdal(name: object) -> Iterator[None]:
+def _gdal(name: object, **options: bool) -> Iterator[None]:
     """Hold GDAL to one file and a small cache, and turn its failures into one line."""
     import rasterio
 
     alone = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
     try:
-        with rasterio.Env(GDAL_CACHEMAX=32 * 2**20, **alone):
+        with rasterio.Env(GDAL_CACHEMAX=32 * 2**20, **alone, **options):
             yield
     except rasterio.errors.RasterioIOError as error:
         raise InputError(
@@ -169,7 +169,7 @@ def _band(dataset: Any, file: str, wanted: str | int | None, snap: Snap, name: o
         _rows(dataset, [1, 2, 3] if grey else [index + 1], nodata, name),
         label="grey" if grey else describe_band(names, index),
         stated=None if raw and dataset.dtypes[index] == "uint8" else stated,
-        counts=raw and dataset.dtypes[index] in ("uint8", "uint16"),
+        counts=raw and holds_counts(np.dtype(dataset.dtypes[index])),
         location=_locate(dataset, snap),
         origin=snap.product,
         slab=block * -(-64 // block) if block <= 1024 else 64,
@@ -178,11 +178,16 @@ def _band(dataset: Any, file: str, wanted: str | int | None, snap: Snap, name: o
 
 
 # %% ../../nbs/6_detection/05_geotiffs.ipynb #7ecfd0ff
-def open_band(file: str, driver: str, wanted: str | int | None, snap: Snap, name: object) -> Band:
-    """One band of a file, read by one GDAL driver alone. `name` is the file's in a message."""
+def open_band(
+    file: str, driver: str, wanted: str | int | None, snap: Snap, name: object, direct: bool = False
+) -> Band:
+    """One band of a file, read by one GDAL driver alone.
+
+    `name` is the file's in a message. Ask for `direct` reads only if the file is known to be whole.
+    """
     import rasterio
 
-    with _gdal(name), warnings.catch_warnings(), ExitStack() as unless_done:
+    with _gdal(name, GTIFF_DIRECT_IO=direct), warnings.catch_warnings(), ExitStack() as unless_done:
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         dataset = rasterio.open(file, driver=driver)
         unless_done.callback(dataset.close)
@@ -190,7 +195,7 @@ def open_band(file: str, driver: str, wanted: str | int | None, snap: Snap, name
         band = _band(dataset, file, wanted, snap, name)
         together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
         block = np.prod(dataset.block_shapes[0]) * np.dtype(dataset.dtypes[0]).itemsize * together
-        if block > _MAX_BLOCK_BYTES:
-            raise InputError(f"{name}: is stored in blocks of over 1 GB; save it in tiles")
+        if block > _MAX_BLOCK_BYTES and (dataset.compression or not direct):
+            raise InputError(f"{name}: is compressed in blocks of over 1 GB; unpack it, or tile it")
         unless_done.pop_all()
     return band

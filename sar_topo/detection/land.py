@@ -113,7 +113,7 @@ class Land:
 
 
 # %% ../../nbs/6_detection/08_land.ipynb #b0407e29
-MASK_MARGIN = 2000.0  # metres
+MASK_MARGIN = 2500.0  # metres
 POLYGON_MARGIN = 50.0
 
 

@@ -107,6 +107,34 @@ class Location:
         return np.array(Geod(ellps="WGS84").inv(*ends.T.tolist())[2], np.float64)
 
 
+# %% ../../nbs/6_detection/03_location.ipynb #7604ea2a
+def from_control_points(xy: ArrayLike, lonlat: ArrayLike) -> Location | None:
+    """From the places of `(N, 2)` pixels; None if they lie on a line or are not on the Earth."""
+    pixels, first = np.unique(_pairs(xy), axis=0, return_index=True)
+    places = _pairs(lonlat)[first]
+    if len(pixels) < 3 or not np.all(np.abs(places) <= [360, 90]):
+        return None
+    if min(np.linalg.matrix_rank(points - points[0]) for points in (pixels, places)) < 2:
+        return None
+    vectors = _to_sphere(places)
+    smooth = _through(pixels, vectors)
+    slope = np.linalg.pinv(np.linalg.lstsq(pixels - pixels.mean(axis=0), vectors)[0])  # (3, 2)
+
+    def backward(lonlat: np.ndarray) -> np.ndarray:
+        target = _to_sphere(lonlat)
+        guess = np.tile(pixels.mean(axis=0), (len(target), 1))
+        with np.errstate(all="ignore"):
+            for _ in range(30):
+                here = smooth(guess)
+                miss = target - here / np.linalg.norm(here, axis=1, keepdims=True)
+                guess += miss @ slope
+                if not np.any(np.abs(miss) > 1e-11):
+                    break
+        return np.where(np.abs(miss).max(axis=1, keepdims=True) < 1e-7, guess, np.nan)
+
+    return Location(lambda points: _from_sphere(smooth(points)), backward)
+
+
 # %% ../../nbs/6_detection/03_location.ipynb #fde1285c
 def reproject(source: Any, target: Any) -> _Map:
     """A map of `(N, 2)` points, east then north, between two reference systems of pyproj's."""
@@ -136,31 +164,3 @@ def from_transform(transform: ArrayLike, crs: Any, size: tuple[int, int]) -> Loc
         return (placed - offset) @ np.linalg.inv(linear)
 
     return Location(lambda xy: out(xy @ linear + offset), backward)
-
-
-# %% ../../nbs/6_detection/03_location.ipynb #7604ea2a
-def from_control_points(xy: ArrayLike, lonlat: ArrayLike) -> Location | None:
-    """From the places of `(N, 2)` pixels; None if they lie on a line or are not on the Earth."""
-    pixels, first = np.unique(_pairs(xy), axis=0, return_index=True)
-    places = _pairs(lonlat)[first]
-    if len(pixels) < 3 or not np.all(np.abs(places) <= [360, 90]):
-        return None
-    if min(np.linalg.matrix_rank(points - points[0]) for points in (pixels, places)) < 2:
-        return None
-    vectors = _to_sphere(places)
-    smooth = _through(pixels, vectors)
-    slope = np.linalg.pinv(np.linalg.lstsq(pixels - pixels.mean(axis=0), vectors)[0])  # (3, 2)
-
-    def backward(lonlat: np.ndarray) -> np.ndarray:
-        target = _to_sphere(lonlat)
-        guess = np.tile(pixels.mean(axis=0), (len(target), 1))
-        with np.errstate(all="ignore"):
-            for _ in range(30):
-                here = smooth(guess)
-                miss = target - here / np.linalg.norm(here, axis=1, keepdims=True)
-                guess += miss @ slope
-                if not np.any(np.abs(miss) > 1e-11):
-                    break
-        return np.where(np.abs(miss).max(axis=1, keepdims=True) < 1e-7, guess, np.nan)
-
-    return Location(lambda points: _from_sphere(smooth(points)), backward)

@@ -11,10 +11,13 @@ __all__ = [
     "product_name",
     "refuse_slc",
     "time_in",
+    "unpack",
 ]
 
-# %% ../../nbs/6_detection/01_products.ipynb #b0dfcfa4
+# %% ../../nbs/6_detection/01_products.ipynb #98267e2c
 import re
+import shutil
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -25,7 +28,7 @@ from sar_topo.files import InputError, PathLike, as_path
 
 # %% ../../nbs/6_detection/01_products.ipynb #6dc61704
 def polarisation_in(name: str) -> str | None:
-    """ "VV", "VH", "HH" or "HV", if exactly one of them stands as a word in `name`."""
+    """VV, VH, HH or HV, if exactly one of them stands as a word in `name`."""
     found = set(re.findall(r"(?<![A-Z])[HV]{2}(?![A-Z])", name.upper()))
     return found.pop() if len(found) == 1 else None
 
@@ -77,10 +80,11 @@ def refuse_slc(name: object) -> InputError:
 # %% ../../nbs/6_detection/01_products.ipynb #e90285b0
 @dataclass(frozen=True)
 class Product:
-    """A product's images: a path that GDAL can open, for each polarisation that is there."""
+    """A product's images: a path inside `root`, for each polarisation that is there."""
 
     name: str
     acquired: str | None
+    root: Path  # the zip or the folder
     files: dict[str, str]
 
     @property
@@ -109,10 +113,27 @@ def open_product(path: PathLike) -> Product:
             " whole GRD product, or unpack your images and pass those"
         )
     whole = path.resolve()
-    root = f"{whole}" if path.is_dir() else f"/vsizip/{{{whole}}}"
-    files = {band: f"{root}/{tiff}" for band, tiff in images}
+    files = {band: str(tiff) for band, tiff in images}
     if len(files) < len(images):
         raise InputError(f"{path}: holds several scenes; unpack it, and pass those")
     first = images[0][1]
     name = product_name(whole / first) if first.parent.name == "measurement" else whole.stem
-    return Product(name, time_in(name, first.name), files)
+    return Product(name, time_in(name, first.name), whole, files)
+
+
+# %% ../../nbs/6_detection/01_products.ipynb #5dbcf11b
+def unpack(archive: Path, member: str, target: Path, limit: int) -> None:
+    """Copy one file, of at most `limit` bytes, out of a zip, and test its checksum."""
+    try:
+        with ZipFile(archive) as opened:
+            if opened.getinfo(member).file_size > limit:
+                raise BadZipFile("far larger than its pixels")
+            with opened.open(member) as packed, target.open("wb") as copy:
+                shutil.copyfileobj(packed, copy, 2**20)
+    except (BadZipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{archive}: is truncated or damaged; download it again") from error
+    except (OSError, NotImplementedError) as error:
+        raise InputError(
+            f"{archive}: cannot be unpacked in {target.parent.parent} ({error}); unzip it"
+            " yourself, or set TMPDIR to a folder with room"
+        ) from error

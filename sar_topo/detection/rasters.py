@@ -5,10 +5,13 @@
 # %% auto #0
 __all__ = ["Raster", "open_raster"]
 
-# %% ../../nbs/6_detection/06_rasters.ipynb #62746cb9
+# %% ../../nbs/6_detection/06_rasters.ipynb #90d3e711
 import os
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -23,31 +26,46 @@ from sar_topo.detection.products import (
     polarisation_in,
     product_name,
     time_in,
+    unpack,
 )
 from sar_topo.detection.windows import Band, Windows, first_data, sample
 from sar_topo.files import InputError, PathLike, as_path
-from sar_topo.sar.amplitude import UNITS, find_units, from_units, padding, stored_values
+from sar_topo.sar.amplitude import (
+    UNITS,
+    find_units,
+    from_units,
+    holds_counts,
+    negative_share,
+    padding,
+    stored_values,
+)
 from sar_topo.sar.image_files import MAX_IMAGE_PIXELS, main_page, open_image
 from sar_topo.sar.images import read_image
 
-
 # %% ../../nbs/6_detection/06_rasters.ipynb #47ef2627
-def _settle_units(band: Band, units: str | None, name: str) -> tuple[str, bool]:
-    """The band's units, and whether 0 dB marks a gap in it. Refuses a scene with no data."""
-    known = units or band.stated or "amplitude"
-    plain = known != "decibels" and (band.counts or units is not None)
-    values = first_data(band) if plain else sample(band)
+_CHIP_PIXELS = 4096**2
+
+
+def _settle_units(band: Band, asked: str | None, name: str) -> tuple[str, bool]:
+    """The band's units, and whether 0 dB marks a gap in it. Refuses a raster with no data."""
+    units = asked or band.stated or ("amplitude" if band.counts else None)
+    values = first_data(band) if band.counts and units != "decibels" else sample(band)
     if values is None:
-        if band.location is None and band.height * band.width <= _CHIP_PIXELS:
-            return known, True  # a black chip is an image with no ships
+        chip = band.location is None and band.height * band.width <= _CHIP_PIXELS
+        if chip and not band.rows(0, 1).any():  # plain black: an image with no ships in it
+            return units or "amplitude", True
         raise InputError(f"{name}: is all nodata; check the area and band that were exported")
-    if plain:
-        return known, False
-    if units is None and band.stated is None:
-        known = find_units(values, name, mapped=band.location is not None)
-    elif units is None and np.mean(values[(values > -90) & (values != 0)] < -1) > 0.6:
-        known = "decibels"  # converted after it was named
-    return known, known == "decibels" and bool(padding(values).any() or np.mean(values == 0) > 0.1)
+    if units is None:
+        units = find_units(values, name, mapped=band.location is not None)
+    elif units == "decibels":
+        if band.counts and not from_units(np.nanmax(values, keepdims=True), units).all():
+            raise InputError(f"{name}: is too bright to be decibels; use --units amplitude")
+    elif not band.counts and negative_share(values) > 0.6:
+        if asked:
+            raise InputError(f"{name}: is mostly negative, so not {asked}; use --units decibels")
+        units = "decibels"  # it was converted after it was named
+    padded = units == "decibels" and (padding(values).any() or np.mean(values == 0) > 0.1)
+    return units, bool(padded)
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #9cd7a413
@@ -79,12 +97,13 @@ class Raster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._windows.band.close()
-        del self._windows
+        self._windows.close()
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #a3436b63
-def _held(pixels: np.ndarray, name: str, nodata: float | None = None, **known: Any) -> Band:
+def _held(
+    pixels: np.ndarray, name: str, label: str = "band 1", nodata: float | None = None
+) -> Band:
     """A band of `(H, W)` pixels that are in memory, or mapped into it."""
     height, width = pixels.shape
     check_scene_size(height, width, name)
@@ -94,8 +113,7 @@ def _held(pixels: np.ndarray, name: str, nodata: float | None = None, **known: A
         values[np.ma.getmask(pixels[top:bottom])] = np.nan
         return values
 
-    counts = pixels.dtype.kind in "bc" or pixels.dtype.str[1:] in ("u1", "u2")
-    return Band(height, width, rows, **{"counts": counts, **known})
+    return Band(height, width, rows, label, counts=holds_counts(pixels.dtype))
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #861d0621
@@ -110,11 +128,10 @@ def _array_band(source: Any, wanted: str | int | None, units: str | None) -> Ban
             return _held(bands[index], "array", label=f"band {index + 1}")
     if wanted is not None or units is not None:
         raise InputError("array: to give its band or units, pass one band as a NumPy array")
-    return _held(read_image(source), "array", counts=True)
+    return replace(_held(read_image(source), "array"), counts=True)
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #adfbd50a
-_CHIP_PIXELS = 4096**2
 _GDAL_TAGS = (33922, 34264, 42112, 65000)  # tie points, a matrix, GDAL's metadata, and SNAP's
 
 
@@ -136,15 +153,41 @@ def _file_band(path: Path, wanted: str | int | None) -> Band:
             plain = page.imagelength * page.imagewidth <= _CHIP_PIXELS and "_RTC" not in path.name
             plain &= not any(tag in page.tags for tag in _GDAL_TAGS)
             plain &= not any(other.aspage().is_mask for other in opened.pages)
-            if plain and page.samplesperpixel == 1 and page.dtype.kind in "if":
+            if plain and page.samplesperpixel == 1 and page.photometric == 1:  # 0 is black
                 stored, nodata = page.asarray(), page.tags.valueof("GDAL_NODATA")
-            plain &= page.samplesperpixel == 1 or (wanted is None and page.photometric > 1)
+            plain &= page.samplesperpixel == 1 or (
+                wanted is None and page.photometric > 1
+            )  # colour
     if not plain:
-        return open_band(str(path.absolute()), driver, wanted, snap, name)
+        return open_band(str(path.absolute()), driver, wanted, snap, name, direct=True)
     choose_band([label], wanted, name)
     if stored is None:
-        return _held(read_image(path), name, label=label or "band 1", counts=True)
-    return _held(stored, name, None if nodata is None else float(nodata), label=label or "band 1")
+        return replace(_held(read_image(path), name, label or "band 1"), counts=True)
+    return _held(stored, name, label or "band 1", None if nodata is None else float(nodata))
+
+
+# %% ../../nbs/6_detection/06_rasters.ipynb #8c69aa16
+def _zipped_band(archive: Path, member: str) -> Band:
+    """The band of a TIFF in a zip."""
+    start = open_band(f"/vsizip/{{{archive}}}/{member}", "GTiff", None, Snap(), archive)
+    held = ExitStack()
+    held.callback(start.close)
+
+    @cache
+    def unpacked() -> Band:
+        folder = TemporaryDirectory(prefix="sar_topo-", ignore_cleanup_errors=True)
+        held.callback(folder.cleanup)
+        copy = Path(folder.name, "band.tif")
+        unpack(archive, member, copy, limit=32 * start.height * start.width + 2**26)
+        band = open_band(str(copy), "GTiff", None, Snap(), archive)
+        held.callback(band.close)
+        folder.cleanup()  # where an open file can be deleted, even a crash now leaves nothing
+        return band
+
+    def rows(top: int, bottom: int) -> np.ndarray:
+        return (start if bottom <= start.slab < start.height else unpacked()).rows(top, bottom)
+
+    return replace(start, rows=rows, close=held.close)
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #3ea2a5b8
@@ -155,11 +198,8 @@ def _product_band(path: Path, wanted: str | int | None) -> tuple[Band, str, str 
     label = names[choose_band(names, wanted, path)]
     if label not in product.files:
         raise InputError(f"{path}: its {label} image is missing; it has {', '.join(product.files)}")
-    file = product.files[label]
-    if file.startswith("/vsizip/"):
-        band = open_band(file, "GTiff", None, Snap(), path)
-    else:
-        band = _file_band(Path(file), None)
+    root, member = product.root, product.files[label]
+    band = _file_band(root / member, None) if root.is_dir() else _zipped_band(root, member)
     return replace(band, label=label), product.name, product.acquired
 
 

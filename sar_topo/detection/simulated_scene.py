@@ -51,6 +51,13 @@ def _control_points(height: int, width: int, coast: bool) -> tuple[np.ndarray, n
     return np.column_stack([x.ravel(), y.ravel()]), places
 
 
+def _gain(width: int) -> np.ndarray:
+    """The calm sea's digital number in each column: it fades with range, and steps at two seams."""
+    across = np.arange(width) / width
+    decibels = -4 * across + 1.5 * (across > 1 / 3) - 1.0 * (across > 2 / 3)
+    return 55 * 10 ** (decibels.astype(np.float32) / 20)
+
+
 def _border(rows: Any, height: int, width: int) -> tuple[Any, Any]:
     """The first column that has data in each of `rows`, and the one after the last."""
     return 0.01 * width * (1 + rows / height), width * (0.98 + 0.01 * rows / height)
@@ -154,9 +161,8 @@ def _strips(
     wind = Image.fromarray(
         np.exp(0.15 * smooth_noise(rng, (height // 64 + 1, width // 64 + 1), 12))
     )
-    columns = np.arange(width, dtype=np.float32)
-    decibels = -4 * columns / width + 1.5 * (columns > width / 3) - 1.0 * (columns > 2 * width / 3)
-    gain = 55 * 10 ** (decibels.astype(np.float32) / 20)
+    mirrored = np.pad(np.arange(len(ground)), (0, height), "symmetric")
+    gain = _gain(width)
     for top in range(0, height, 128):
         rows = min(128, height - top)
         part = (0, top / 64, width / 64, (top + rows) / 64)
@@ -165,7 +171,8 @@ def _strips(
         if not land.is_empty:
             shift = Affine.translation(0, top)
             ashore = features.rasterize([land], (rows, width), transform=shift, dtype="uint8")
-            np.copyto(power, _quilt(rng, ground, rows, width), where=ashore.view(bool))
+            fields = np.pad(ground[mirrored[top : top + rows]], ((0, 0), (0, width)), "symmetric")
+            np.copyto(power, fields[:, :width], where=ashore.view(bool))
         power *= _quilt(rng, speckle, rows, width)
         for y, x, echo in echoes:
             if top - len(echo) < y < top + rows:

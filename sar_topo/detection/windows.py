@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SAMPLE_PIXELS", "Band", "Windows", "first_data", "sample"]
 
-# %% ../../nbs/6_detection/04_windows.ipynb #7f1802c1
+# %% ../../nbs/6_detection/04_windows.ipynb #9866fcf1
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from threading import Lock
 import numpy as np
 
 from sar_topo.detection.location import Location
+from sar_topo.sar.amplitude import DECIBEL_RANGE
 
 
 # %% ../../nbs/6_detection/04_windows.ipynb #7db120ba
@@ -68,6 +69,12 @@ class Windows:
                 window[first - top : first - top + len(piece), x1 - left : x2 - left] = piece
         return window
 
+    def close(self) -> None:
+        """Wait for a read that another thread has begun, then let go of the file and the slabs."""
+        with self._lock:
+            self._slabs.clear()
+            self.band.close()
+
 
 # %% ../../nbs/6_detection/04_windows.ipynb #d951a64b
 SAMPLE_PIXELS = 2**23
@@ -75,7 +82,7 @@ SAMPLE_PIXELS = 2**23
 
 def _has_data(values: np.ndarray) -> bool:
     """Whether any value is not a gap, a zero or a fill."""
-    return bool(np.any((values > -90) & (values != 0)))
+    return bool(np.any((values > -DECIBEL_RANGE) & (values != 0)))
 
 
 def first_data(band: Band) -> np.ndarray | None:

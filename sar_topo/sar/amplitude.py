@@ -8,6 +8,8 @@ __all__ = [
     "UNITS",
     "find_units",
     "from_units",
+    "holds_counts",
+    "negative_share",
     "padding",
     "stored_values",
     "to_amplitude",
@@ -19,18 +21,23 @@ from PIL import Image
 
 from sar_topo.files import InputError
 
-# %% ../../nbs/1_sar/00b_amplitude.ipynb #bd8c0761
+# %% ../../nbs/1_sar/00b_amplitude.ipynb #127caf2e
 DECIBEL_RANGE = 90  # no radar measures this far below 0 dB, so a lower value is a fill
 _LOUDEST = 97  # decibels, just above the largest 16-bit count
 
 
+def negative_share(values: np.ndarray) -> float:
+    """The share of `values` that are below -1, leaving aside NaN, zeros and the least value."""
+    votes = values[(values != 0) & (values > np.nanmin(values))]
+    return np.count_nonzero(votes < -1) / max(votes.size, 1)
+
+
 def _is_decibels(values: np.ndarray, name: str) -> bool:
-    """Whether finite `values` are mostly well below zero, leaving aside zeros and a fill value."""
-    votes = values[(values != 0) & (values > values.min())]
-    share = np.count_nonzero(votes < -1) / max(votes.size, 1)
+    """Whether finite `values` are mostly well below zero."""
+    share = negative_share(values)
     if share < 0.3:
         return False
-    if share < 0.6 or np.median(votes) < -DECIBEL_RANGE:
+    if share < 0.6 or np.median(values[(values != 0) & (values > values.min())]) < -DECIBEL_RANGE:
         raise InputError(
             f"{name}: its values, {share:.0%} of them negative, are neither amplitudes nor plain"
             " decibels; convert it, or say which it holds with --units"
@@ -78,7 +85,12 @@ def _speckle(values: np.ndarray, side: int = 32) -> tuple[float, float]:
     return float(np.median(-k3[calm] / k2[calm] ** 2)), float(np.median(k2[calm]) ** 0.5)
 
 
-# %% ../../nbs/1_sar/00b_amplitude.ipynb #e97c1664
+# %% ../../nbs/1_sar/00b_amplitude.ipynb #4246eefd
+def holds_counts(dtype: np.dtype) -> bool:
+    """Whether a type holds amplitudes by custom: unsigned with 16 bits at most, or complex."""
+    return dtype.kind in "bc" or (dtype.kind == "u" and dtype.itemsize <= 2)
+
+
 def _is_counts(values: np.ndarray) -> bool:
     """Whether positive `values`, `(N,)`, are a picture's greys or a radar's digital numbers."""
     if np.any(values % 1):
@@ -105,7 +117,10 @@ def find_units(values: np.ndarray, name: str, mapped: bool = False) -> str:
     speckled = spread > 0.1
     if speckled and lean >= 1.1:
         return "amplitude"
-    if (speckled and (peak > 100 * median or spread > 0.9)) or (mapped and median < 1):
+    picture = any(white / 255 <= median <= peak <= white for white in (1, 255))
+    if (speckled and not picture and (peak > 100 * median or spread > 0.9)) or (
+        mapped and median < 1
+    ):
         return "power"
     if peak > 1000 * median:
         raise InputError(
@@ -179,8 +194,7 @@ def to_amplitude(
         A new `(H, W)` float32 array: finite, never negative, and 0 in the gaps.
     """
     values = stored_values(bands, name, colour, alpha, nodata)
-    plain = bands.dtype.kind in "bc" or bands.dtype.str[1:] in ("u1", "u2")
-    units = "amplitude" if plain else find_units(values, name)
+    units = "amplitude" if holds_counts(bands.dtype) else find_units(values, name)
     if units == "decibels":
         values[padding(np.nan_to_num(values))] = np.nan
     return from_units(values, units)
