@@ -66,11 +66,12 @@ class Align(nn.Module):
         for parameter in self.steer.parameters():
             nn.init.zeros_(parameter)
         self.weight = nn.Parameter(torch.randn(channels, channels, 3, 3) / math.sqrt(27 * channels))
+        self.convolve = deformable_conv
         self.norm = group_norm(channels)
 
     def forward(self, x: Tensor, shared: Tensor) -> Tensor:
         offsets, mask = self.steer(shared).split([18, 9], dim=1)
-        return F.silu(self.norm(deformable_conv(x, offsets, mask.sigmoid(), self.weight)))
+        return F.silu(self.norm(self.convolve(x, offsets, mask.sigmoid(), self.weight)))
 
 
 # %% ../../nbs/3_mcem/10_head.ipynb #fee39879

@@ -5,17 +5,13 @@
 # %% auto #0
 __all__ = ["SCORE_FLOOR", "Curve", "Metrics", "coco_ap", "mark_hits", "score", "trace_curve"]
 
-# %% ../../nbs/1_sar/20_metrics.ipynb #0725f152
-import io
+# %% ../../nbs/1_sar/20_metrics.ipynb #224581f9
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from sar_topo.sar.boxes import box_area, box_iou, to_xywh
+from sar_topo.sar.boxes import box_area, box_iou
 from sar_topo.sar.detections import Detections
 from sar_topo.sar.samples import Sample
 
@@ -81,41 +77,57 @@ def trace_curve(
     return Curve(scores[order][ends], caught / (ends + 1), caught / max(len(ships), 1))
 
 
-# %% ../../nbs/1_sar/20_metrics.ipynb #27a62a1c
-def _as_coco(items: Sequence[Sample | Detections], labels: list[int]) -> COCO:
-    """True boxes or detections, one item an image, as pycocotools holds them."""
-    rows: list[dict[str, Any]] = []
-    for image, item in enumerate(items):
-        outlined = item.areas if isinstance(item, Sample) else None
-        areas = box_area(item.boxes) if outlined is None else outlined
-        for n, bbox in enumerate(to_xywh(item.boxes.astype(float)).tolist()):
-            row = {"image_id": image, "category_id": int(item.labels[n]), "bbox": bbox}
-            rows.append(row | {"id": len(rows) + 1, "area": float(areas[n]), "iscrowd": 0})
-            if isinstance(item, Detections):
-                rows[-1]["score"] = float(item.scores[n])
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(len(items))],
-        "categories": [{"id": label} for label in labels],
-        "annotations": rows,
-    }
-    coco.createIndex()
-    return coco
+# %% ../../nbs/1_sar/20_metrics.ipynb #a151c1fd
+_IOUS = np.linspace(0.5, 0.95, 10)
+_SIZES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, then s, m and l
 
 
-# %% ../../nbs/1_sar/20_metrics.ipynb #989ff85a
+def _coco_match(sample: Sample, found: Detections, label: int) -> tuple[np.ndarray, ...]:
+    """One class's best 100 scores `(N,)`, their verdicts `(4, 10, N)`, and its objects `(4,)`.
+
+    For each size and IoU, a verdict is 1 for a hit, -1 for a false alarm and 0 for neither.
+    """
+    own, (mine,) = sample.labels == label, (found.labels == label).nonzero()
+    mine = mine[np.argsort(-found.scores[mine], kind="stable")[:100]]
+    areas = (box_area(sample.boxes) if sample.areas is None else sample.areas)[own]
+    counted, sized = (
+        (a >= _SIZES[:, :1]) & (a <= _SIZES[:, 1:]) for a in (areas, box_area(found.boxes[mine]))
+    )
+    verdicts = -sized[:, None].repeat(len(_IOUS), 1).astype(np.int8)
+    overlap = box_iou(found.boxes[mine], sample.boxes[own])
+    taken = np.zeros((len(_SIZES), len(_IOUS), len(areas)), bool)
+    for n in (overlap >= 0.5).any(1).nonzero()[0]:
+        free = (overlap[n] >= _IOUS[:, None]) & ~taken
+        appeal = free * (overlap[n] + counted[:, None])  # a ship of the right size comes first
+        size, iou = free.any(2).nonzero()
+        ship = len(areas) - 1 - appeal[size, iou, ::-1].argmax(1)  # the last of equals
+        taken[size, iou, ship], verdicts[size, iou, n] = True, counted[size, ship]
+    return found.scores[mine], verdicts, counted.sum(1)
+
+
+# %% ../../nbs/1_sar/20_metrics.ipynb #cc1856fb
+def _sampled_area(verdicts: np.ndarray, objects: int) -> float:
+    """The mean precision at 101 recalls, from verdicts `(N,)` in order of score."""
+    caught = (verdicts[verdicts != 0] > 0).cumsum()
+    precision = np.append(caught / np.arange(1, len(caught) + 1), 0)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return envelope[np.searchsorted(caught / objects, np.linspace(0, 1, 101))].mean()
+
+
 def coco_ap(samples: Sequence[Sample], found: Sequence[Detections]) -> Metrics:
-    """COCO's six APs in percent, by pycocotools; None for a size that no true box has."""
-    labels = np.unique(np.concatenate([sample.labels for sample in samples])).tolist() or [0]
-    with redirect_stdout(io.StringIO()):
-        judge = COCOeval(_as_coco(samples, labels), _as_coco(found, labels), "bbox")
-        judge.evaluate()
-        judge.accumulate()
-        judge.summarize()
-    names = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
-    return {
-        n: 100 * float(v) if v >= 0 else None for n, v in zip(names, judge.stats[:6], strict=True)
-    }
+    """COCO's six APs in percent, equal to pycocotools'; None for a size that no true box has."""
+    areas: list[list[list[float]]] = [[] for _ in _SIZES]  # by size, class and IoU
+    for label in np.unique(np.concatenate([sample.labels for sample in samples])):
+        matched = [_coco_match(s, d, label) for s, d in zip(samples, found, strict=True)]
+        scores, verdicts, objects = zip(*matched, strict=True)
+        ranked = np.concatenate(verdicts, 2)[..., np.argsort(-np.concatenate(scores), stable=True)]
+        for table, rows, count in zip(areas, ranked, np.sum(objects, 0), strict=True):
+            if count:
+                table.append([_sampled_area(row, count) for row in rows])
+    every, small, medium, large = (np.reshape(table, (-1, len(_IOUS))) for table in areas)
+    parts = {"AP": every, "AP50": every[:, 0], "AP75": every[:, 5]}
+    parts |= {"APs": small, "APm": medium, "APl": large}
+    return {name: 100 * float(part.mean()) if part.size else None for name, part in parts.items()}
 
 
 # %% ../../nbs/1_sar/20_metrics.ipynb #21e8ed65

@@ -13,22 +13,23 @@ __all__ = [
     "shipped_weights",
 ]
 
-# %% ../../nbs/5_training/06_weights.ipynb #3460368a
+# %% ../../nbs/5_training/06_weights.ipynb #b2e5bde3
 import json
 import zlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
 
-import sar_topo
 from sar_topo.files import InputError, PathLike, as_path, atomic_write
 from sar_topo.sar.images import Scaling
-from sar_topo.training.models import MODELS
-from sar_topo.training.predictor import Predictor
+from sar_topo.shipped import ASSETS
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sar_topo.training.predictor import Predictor
 
 # %% ../../nbs/5_training/06_weights.ipynb #9ad20529
 FORMAT_VERSION = 1
@@ -36,16 +37,20 @@ WEIGHTS_NAME = "weights.safetensors"  # inside a run's folder
 
 
 # %% ../../nbs/5_training/06_weights.ipynb #b55c861d
-def checksum(tensors: dict[str, Tensor]) -> int:
+def checksum(tensors: dict[str, "Tensor"]) -> int:
     """The CRC-32 of the tensors' bytes, in the order of their names."""
+    import torch
+
     crc = 0
     for name in sorted(tensors):
         crc = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, crc)
     return crc
 
 
-def save_weights(predictor: Predictor, path: PathLike, half: bool = False) -> None:
+def save_weights(predictor: "Predictor", path: PathLike, half: bool = False) -> None:
     """Write a safetensors file. `half` stores the weight matrices in 16 bits, at half the size."""
+    from safetensors.torch import save
+
     tensors = {
         name: (t.half() if half and t.ndim > 1 and t.is_floating_point() else t)
         .cpu()
@@ -61,6 +66,7 @@ def save_weights(predictor: Predictor, path: PathLike, half: bool = False) -> No
         "scaling": asdict(predictor.scaling),
         "size": predictor.size,
         "threshold": predictor.threshold,
+        "ranges": predictor.ranges,
         "crc32": checksum(tensors),
     }
     with atomic_write(path) as scratch:
@@ -70,8 +76,7 @@ def save_weights(predictor: Predictor, path: PathLike, half: bool = False) -> No
 # %% ../../nbs/5_training/06_weights.ipynb #d1638637
 def shipped_weights() -> dict[str, Path]:
     """The weights that come with the package, by name."""
-    folder = Path(sar_topo.__file__).parent / "assets" / "weights"
-    return {file.stem: file for file in sorted(folder.glob("*.safetensors"))}
+    return {file.stem: file for file in sorted(ASSETS.glob("weights/*.safetensors"))}
 
 
 def find_weights(source: PathLike) -> Path:
@@ -86,6 +91,8 @@ def find_weights(source: PathLike) -> Path:
         return path / WEIGHTS_NAME
     if path.is_dir():
         raise InputError(f"{source}: holds no {WEIGHTS_NAME}; if it is a run, resume its training")
+    from sar_topo.training.models import MODELS
+
     cause = "has no weights until you train it" if source in MODELS else "no such model or file"
     raise InputError(
         f"{source}: {cause}; give a run folder, a .safetensors file or one of: {', '.join(shipped)}"
@@ -93,7 +100,7 @@ def find_weights(source: PathLike) -> Path:
 
 
 # %% ../../nbs/5_training/06_weights.ipynb #3a7b6f37
-def _read(path: Path) -> tuple[dict, dict[str, Tensor]]:
+def _read(path: Path) -> tuple[dict, dict[str, "Tensor"]]:
     """The metadata and the tensors of a file that is ours and intact."""
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
@@ -109,8 +116,13 @@ def _read(path: Path) -> tuple[dict, dict[str, Tensor]]:
 
 
 # %% ../../nbs/5_training/06_weights.ipynb #824035ae
-def load_weights(source: PathLike) -> Predictor:
+def load_weights(source: PathLike) -> "Predictor":
     """Rebuild a predictor on the CPU. The file names its architecture, and supplies no code."""
+    import torch
+
+    from sar_topo.training.models import MODELS
+    from sar_topo.training.predictor import Predictor
+
     path = find_weights(source)
     architectures = {type(config).__name__: type(config) for config in MODELS.values()}
     try:
@@ -122,9 +134,8 @@ def load_weights(source: PathLike) -> Predictor:
             model = config.build(len(facts["classes"]))
         model.load_state_dict(tensors)
         classes, scaling = tuple(facts["classes"]), Scaling(**facts["scaling"])
-        return Predictor(
-            model.eval(), config, classes, scaling, facts["size"], float(facts["threshold"])
-        )
+        rest = facts["size"], float(facts["threshold"]), facts.get("ranges", {})
+        return Predictor(model.eval(), config, classes, scaling, *rest)
     except InputError:
         raise
     except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
