@@ -13,7 +13,7 @@ __all__ = [
     "plot_training",
 ]
 
-# %% ../../nbs/7_papers/16_charts.ipynb #6fbf8262
+# %% ../../nbs/7_papers/16_charts.ipynb #4d307066
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +23,7 @@ from sar_topo.papers.bootstrap import Estimate, count_outcomes, weighted_curves
 from sar_topo.papers.census import BINS
 from sar_topo.papers.experiments import PANELS
 from sar_topo.papers.records import Record
-from sar_topo.papers.results import Result, compare, partner, read_results
+from sar_topo.papers.results import Result, compare, partner, read_results, select
 from sar_topo.papers.tables import COLUMNS, NOT_RUN, metric_of, paper_lines, results_for
 
 
@@ -111,6 +111,7 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
                 solid_capstyle="butt",
             )
             _mark_ours(ax, gain.estimate, row + 0.2 * n, result, colours)
+    ax.grid(axis="y", alpha=0.3)
     ax.axvline(0, color="k", linewidth=0.8)
     where = "" if panels[0].on_paper else f" on {panels[0].data.upper()}"
     ax.set_xlabel(f"gain in {COLUMNS[column][0]} (points){where}")
@@ -118,13 +119,13 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
 
 
 # %% ../../nbs/7_papers/16_charts.ipynb #43b939a4
-def pick(name: str, labels: list[str]) -> dict[str, Result]:
-    """For some lines of a table's first panel, the result on the fullest profile, if any."""
+def pick(name: str, labels: list[str], otherwise: str = "") -> dict[str, Result]:
+    """The rows behind some lines of a table; with none, the shipped weights called `otherwise`."""
     panel, results = PANELS[name][0], read_results()
-    found = {label: results_for(panel, panel.models[label], results) for label in labels}
-    lead = next((some[0] for some in found.values() if some), None)
-    fair = {label: lead and partner(lead, some) for label, some in found.items()}
-    return {label: result for label, result in fair.items() if result}
+    found = {label: select(results, panel.models[label], panel.data) for label in labels}
+    if lead := next((some[0] for some in found.values() if some), None):
+        return {label: result for label, some in found.items() if (result := partner(lead, some))}
+    return {result["name"]: result for result in results if result["name"] == otherwise}
 
 
 def plot_training(results: dict[str, Result]) -> Figure:
@@ -202,6 +203,7 @@ def plot_census(census: Record) -> Figure:
     for border in (32**2, 96**2):
         areas.axvline(border, color="k", linestyle=":")
     shapes.set_xticks([0.2, 1, 5], ["1:5", "1:1", "5:1"])
+    shapes.minorticks_off()
     figure.colorbar(places.imshow(census["centres"], extent=(0, 1, 1, 0), vmin=0), label="ships")
     places.set_xlabel("centre in the image")
     figure.suptitle(

@@ -73,40 +73,41 @@ def _as_text(table: Table, width: int) -> str:
 
 
 # %% ../../nbs/7_papers/13_display.ipynb #8b55eabc
-_CELL = "padding:2px 6px;border:0;vertical-align:top;"
-_PINNED = "position:sticky;left:0;text-align:left;"
-_PAGE = "background:var(--jp-layout-color0,var(--bs-body-bg,Canvas));"
-_SMALL = "font-size:85%;opacity:.8;font-weight:400;"
+_STYLE = """<style>
+.papers>div{overflow-x:auto}
+.papers>div>table{border-collapse:collapse;margin:0;font-size:90%;table-layout:auto}
+.papers>div :is(td,th){padding:2px 6px;border:0;text-align:right;vertical-align:top;
+ white-space:nowrap;background:var(--jp-layout-color0,var(--bs-body-bg,Canvas))}
+.papers>div tr.first{border-top:1px solid #8885}
+.papers>div td:first-child{text-align:left;white-space:normal;min-width:8em;position:sticky;left:0}
+.papers>div tr.ours td:first-child{padding-left:1.4em}
+.papers>div td>div{position:sticky;left:1.4em;max-width:min(78vw,50em)}
+.papers small{opacity:.8}
+.papers>p{margin:.5em 0}
+</style>"""
 
 
 def _html_line(line: Line, span: int) -> str:
     """The one or two `<tr>` of a line."""
-    rule, indent = ("", "padding-left:1.2em;") if line.ours else ("border-top:1px solid #8885;", "")
-    cells = f'<td style="{_CELL}{_PINNED}{_PAGE}{indent}min-width:8em">{escape(line.label)}</td>'
-    for cell in line.cells + ("",) * (span - 1 - len(line.cells)):
+    cells = ""
+    for cell in (line.label, *line.cells, *[""] * (span - 1 - len(line.cells))):
         figure, _, small = escape(cell).partition("\n")
-        text = f'<b>{figure}</b><br><span style="{_SMALL}">{small}</span>' if small else figure
-        cells += f'<td style="{_CELL}text-align:right;white-space:nowrap">{text}</td>'
-    html = f'<tr style="{rule}{_PAGE}">{cells}</tr>'
-    if line.note:
-        style = f"{_PINNED}{_SMALL}{indent}max-width:min(80vw,50em)"
-        note = f'<div style="{style}">{escape(line.note)}</div>'
-        html += f'<tr style="{_PAGE}"><td colspan="{span}" style="{_CELL}">{note}</td></tr>'
-    return html
+        text = f"<b>{figure}</b><br><small>{small}</small>" if small else figure
+        cells += f"<td>{text}</td>"
+    note = f'<td colspan="{span}"><div><small>{escape(line.note)}</small></div></td>'
+    kind = "ours" if line.ours else "first"
+    return f'<tr class="{kind}">{cells}</tr>' + f'<tr class="ours">{note}</tr>' * bool(line.note)
 
 
+# %% ../../nbs/7_papers/13_display.ipynb #f3f2af9a
 def _as_html(table: Table) -> str:
     """A heading, a table that scrolls if it must, and the notes."""
-    heads = "".join(
-        f'<th style="{_CELL}text-align:right">{escape(c)}</th>' for c in ("", *table.columns)
-    )
+    heads = "".join(f"<th>{escape(column)}</th>" for column in ("", *table.columns))
     body = "".join(_html_line(line, len(table.columns) + 1) for line in table.lines)
-    notes = "".join(f'<p style="{_SMALL}margin:.4em 0">{escape(note)}</p>' for note in table.notes)
+    notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in table.notes)
     return (
-        f'<p style="margin:1em 0 .3em"><b>{escape(table.title)}</b></p>'
-        '<div style="overflow-x:auto">'
-        '<table data-quarto-disable-processing="true" style="border-collapse:collapse;margin:0;'
-        f'font-size:90%;table-layout:auto"><tr>{heads}</tr>{body}</table></div>{notes}'
+        f'<p><b>{escape(table.title)}</b></p><div><table data-quarto-disable-processing="true">'
+        f"<tr>{heads}</tr>{body}</table></div>{notes}"
     )
 
 
@@ -125,4 +126,4 @@ class Tables:
         return self.text(min(max(shutil.get_terminal_size((100, 24)).columns, 50), 140))
 
     def _repr_html_(self) -> str:
-        return "".join(map(_as_html, self.parts))
+        return f'<div class="papers">{_STYLE}{"".join(map(_as_html, self.parts))}</div>'

@@ -57,7 +57,8 @@ def _plan(every: list[Job], profile: str, device: str | None, again: bool) -> li
         _say(f"Skipping {count} job{'s' * (count > 1)}. {cause}")
     done = f"Profile {profile}: {len(every) - len(waiting)} of {len(every)} jobs have a record"
     left = f"{len(ready)} can run here, in roughly {duration(sum(ready.values()))}"
-    _say(f"{done}; {left}." if ready else f"{done}, and there is nothing to run.")
+    if every:
+        _say(f"{done}; {left}." if ready else f"{done}, and there is nothing to run.")
     return list(ready)
 
 

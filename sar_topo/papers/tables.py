@@ -15,12 +15,15 @@ __all__ = [
     "table_profile",
 ]
 
-# %% ../../nbs/7_papers/14_tables.ipynb #cc5103b1
+# %% ../../nbs/7_papers/14_tables.ipynb #1f9ba10d
+import math
+from collections.abc import Iterable
+
 from sar_topo.papers.bootstrap import Estimate
 from sar_topo.papers.display import Line, Table
 from sar_topo.papers.experiments import Panel
 from sar_topo.papers.printed import read_printed
-from sar_topo.papers.results import Result, compare, is_row, partner, select
+from sar_topo.papers.results import Difference, Result, compare, is_row, partner, select
 from sar_topo.sar.datasets import HOME_PAGES
 from sar_topo.settings import get_settings
 
@@ -66,6 +69,20 @@ def _cell(estimate: Estimate, sign: str = "") -> str:
     return format(estimate, sign).replace(" ", "\n", 1)
 
 
+def _either_way(sizes: Iterable[float]) -> tuple[str, ...]:
+    return tuple("-" if math.isnan(size) else f"±{size:.1f}" for size in sizes)
+
+
+def _gain_lines(gains: list[Difference], first_label: str) -> list[Line]:
+    """A difference in each metric, and beneath it what seeds alone can make."""
+    line = Line(f"minus {first_label}", tuple(_cell(g.estimate, "+") for g in gains), ours=True)
+    if all(math.isnan(gain.margin) for gain in gains):
+        return [line._replace(note=gains[0].seeds)]
+    label = "seeds can make" + " (another model's)" * gains[0].borrowed
+    return [line, Line(label, _either_way(gain.margin for gain in gains), ours=True)]
+
+
+# %% ../../nbs/7_papers/14_tables.ipynb #7d3486fa
 def _our_lines(
     panel: Panel, model: str, metrics: list[str], results: list[Result], profile: str
 ) -> list[Line]:
@@ -73,22 +90,15 @@ def _our_lines(
     first_label, first = next(iter(panel.models.items()))
     found, lines = results_for(panel, model, results), []
     for result in found:
-        cells = tuple(_cell(result.estimate(metric)) for metric in metrics)
+        label = result.owner + ", own budget" * (not is_row(result, model))
         note = f"{result['data']['name']}; " * bool(panel.on_paper) + str(result)
-        lines.append(
-            Line(result.owner + ", own budget" * (not is_row(result, model)), cells, note, True)
-        )
+        lines.append(Line(label, tuple(_cell(result.estimate(m)) for m in metrics), note, True))
         if len(result.records) > 1:
-            spreads = (f"±{result.spread(metric):.1f}".replace("±nan", "-") for metric in metrics)
-            lines.append(Line("SD of seeds", tuple(spreads), ours=True))
+            lines.append(Line("SD of seeds", _either_way(map(result.spread, metrics)), ours=True))
         if model != first and (other := partner(result, results_for(panel, first, results))):
-            gains = [compare(result, other, metric, results) for metric in metrics]
-            cells = tuple(_cell(gain.estimate, "+") for gain in gains)
-            lines.append(
-                Line(f"minus {first_label}", cells, f"{metrics[0]}: {gains[0].seeds}", True)
-            )
+            lines += _gain_lines([compare(result, other, m, results) for m in metrics], first_label)
     if not any(result["profile"] == profile and is_row(result, model) for result in found):
-        lines.append(Line(f"ours, {profile}", (NOT_RUN,), ours=True))
+        lines.append(Line(f"ours, {profile} budget", (NOT_RUN,), ours=True))
     return lines
 
 

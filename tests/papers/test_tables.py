@@ -70,12 +70,12 @@ def test_a_cell_by_hand(shelves, run_record):
     for seed, share in enumerate([0.5, 0.6, 0.7]):
         save_record(run_record(replace(BASE, seed=seed), share), shelves)
     save_record(run_record(FULL, 0.9))
-    base, spread, *_, full, gain = ours("mcem-4")
+    base, spread, *_, full, gain, margin = ours("mcem-4")
     recall = [line.cells[1].split("\n")[0] for line in (base, spread, full, gain)]
     assert recall == ["60.0", "±10.0", "90.0", "+30.0"]
     assert (base.label, full.label) == ("ours", "yours")
     assert base.note.endswith("seeds 0, 1, 2; Some CPU, 2 threads; 8 min of CPU time each")
-    assert "±49.7" in MODULES.judge(read_results())[1]  # 4.303 * 10 * sqrt(1 + 1/3)
+    assert margin.cells[1] == "±49.7"  # 4.303 * 10 * sqrt(1 + 1/3)
 
 
 @pytest.mark.parametrize(
