@@ -30,7 +30,7 @@ CLOSE_UPS = 12  # thumbnails under a scene
 def _heights(found: Sightings) -> tuple[float, float]:
     """Inches for the image, and for the thumbnails, which only a reduced image needs."""
     height, width = found.size
-    reduced = found.thumbnails is not None and np.shape(found.image) != found.size
+    reduced = found.image is not None and found.image.shape != found.size
     return WIDTH * min(height / width, 1), (WIDTH / CLOSE_UPS + 0.2) * (reduced and len(found) > 0)
 
 
@@ -69,7 +69,7 @@ def overview_png(many: Iterable[Sightings], pixels: int | None = None) -> bytes:
     panels = list(many)
     columns = math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
-    longest = max(max(np.shape(found.image), default=0) for found in panels)
+    longest = max(0 if found.image is None else max(found.image.shape) for found in panels)
     pixels = pixels or int(np.clip(longest, max(900 / columns, 560), max(2048 / columns, 560)))
     width = WIDTH + 2 * MARGIN
     height = TITLE + max(sum(_heights(found)) for found in panels) + NOTE + MARGIN

@@ -64,7 +64,7 @@ def cut_thumbnails(scaled: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     corners = np.floor((boxes[:, :2] + boxes[:, 2:] - sides) / 2)
     thumbnails = np.zeros((len(boxes), *size), np.uint8)
     for row, square in enumerate(np.hstack([corners, corners + sides]).astype(int).tolist()):
-        thumbnails[row] = picture.crop(square).resize(size, Image.Resampling.BOX)
+        thumbnails[row] = np.asarray(picture.crop(square).resize(size, Image.Resampling.BOX))
     return thumbnails
 
 

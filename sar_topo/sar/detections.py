@@ -61,8 +61,21 @@ def in_words(counts: Mapping[str, int]) -> str:
     return ", ".join(parts) or "nothing found"
 
 
-# %% ../../nbs/1_sar/04_detections.ipynb #d5ba8c30
+# %% ../../nbs/1_sar/04_detections.ipynb #88d9773d
 MAX_CAPTIONS = 30  # more would hide the image
+
+
+def _mark(found: "Detections", overview: np.ndarray, ax: "Axes") -> None:
+    """On a reduced image, frame the part that has data, and draw boxes large enough to see."""
+    if overview.any():
+        down, across = np.divide(found.size, overview.shape)
+        ax.set_xlim(*across * (np.flatnonzero(overview.any(axis=0))[[0, -1]] + [0, 1]))
+        ax.set_ylim(*down * (np.flatnonzero(overview.any(axis=1))[[-1, 0]] + [1, 0]))
+    span = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1).max()
+    least = span * min(0.012, 0.25 / math.sqrt(len(found) + 1))
+    growth = np.maximum(least - (found.boxes[:, 2:] - found.boxes[:, :2]), 0) / 2
+    draw_boxes(ax, found.boxes + np.hstack([-growth, growth]), FOUND_COLOUR)
+    ax.collections[-1].set_linewidth(0.7)
 
 
 def _draw(found: "Detections", ax: "Axes", truth: ArrayLike | None = None) -> None:
@@ -73,9 +86,7 @@ def _draw(found: "Detections", ax: "Axes", truth: ArrayLike | None = None) -> No
     height, width = found.size
     ax.images[-1].set_extent((0, width, height, 0))
     if found.image is not None and found.image.shape != found.size:
-        least = max(height, width) * min(0.012, 0.25 / math.sqrt(len(found) + 1))
-        growth = np.maximum(least - (found.boxes[:, 2:] - found.boxes[:, :2]), 0) / 2
-        draw_boxes(ax, found.boxes + np.hstack([-growth, growth]), FOUND_COLOUR)
+        _mark(found, found.image, ax)
         return
     prefixes = [f"{printable(name)} " * (len(found.classes) > 1) for name in found.classes]
     best = zip(found.labels[:MAX_CAPTIONS], found.scores, strict=False)

@@ -192,6 +192,14 @@ def test_a_boat_of_five_pixels_shows_in_its_place_on_a_whole_scene(tmp_path):
     assert columns.mean() / drawn.shape[1] == pytest.approx(0.75, abs=0.01)
 
 
+def test_a_scene_is_framed_where_it_has_data():
+    overview = np.zeros((5, 7))
+    overview[1:3, 0:4] = 0.2
+    figure = replace(two(), image=overview).plot()
+    assert (figure.axes[0].get_xlim(), figure.axes[0].get_ylim()) == ((0, 40), (30, 10))
+    plt.close(figure)
+
+
 @pytest.mark.parametrize(
     ("name", "count", "cause"),
     [

@@ -241,3 +241,9 @@ def test_ranks_may_run_in_turn_and_need_an_output(run, monkeypatch):
     assert "--out" in run("in", *QUICK)[1][0]
     monkeypatch.setenv("RANK", "2")
     assert "RANK=2" in run("in", "--out", "x.csv", *QUICK)[1][0]
+
+
+def test_the_command_loads_no_library_that_a_chip_does_not_need():
+    program = "import sys, sar_topo.cli, sar_topo.detection.jobs; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"torch", "rasterio", "scipy", "matplotlib", "shapely", "tqdm"} & set(loaded)

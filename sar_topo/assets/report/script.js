@@ -43,8 +43,8 @@ const columns = [
   { key: "score", title: "Score", digits: 2 },
   kinds.size > 1 && { key: "kind", title: "Class" },
   located && { key: "length", title: "Length (m)", digits: 0 },
-  located && { key: "latitude", title: "Latitude", digits: 4 },
-  located && { key: "longitude", title: "Longitude", digits: 4 },
+  located && { key: "latitude", title: "Lat.", digits: 4 },
+  located && { key: "longitude", title: "Lon.", digits: 4 },
   ...(images.every((image) => image.located) ? [] : [
     { key: "side", title: "Size (px)", digits: 0 },
     { key: "x", title: "x", digits: 0 },
@@ -80,6 +80,7 @@ function showPage(page) {
   $("range").textContent = ships.length
     ? `${first + 1} to ${first + shown.length} of ${ships.length.toLocaleString("en")}`
     : "Nothing found";
+  $("pager").hidden = ships.length > 0 && ships.length <= PAGE;
   $("previous-page").disabled = page === 0;
   $("next-page").disabled = first + PAGE >= ships.length;
   markRow();
