@@ -51,6 +51,11 @@ class Recipe:
         times = [0, self.warmup, max(self.warmup, self.hold), 1]
         return float(np.interp(progress, times, [0.02, 1, 1, self.final_rate]))
 
+    def slowed(self, share: float) -> "Recipe":
+        """The same recipe with its peak rates multiplied by `share`."""
+        muon_rate = self.muon_rate and share * self.muon_rate
+        return replace(self, adamw_rate=share * self.adamw_rate, muon_rate=muon_rate)
+
     def is_closing(self, progress: float) -> bool:
         """Whether the run has reached its closing share."""
         return progress >= 1 - self.closing
@@ -86,6 +91,10 @@ class SGDRecipe(Recipe):
     def rate_at(self, progress: float) -> float:
         """The learning rate as a share of its peak, when `progress` of the budget is spent."""
         return 0.1 ** sum(progress >= drop for drop in self.drops)
+
+    def slowed(self, share: float) -> "SGDRecipe":
+        """The same recipe with its peak rate multiplied by `share`."""
+        return replace(self, sgd_rate=share * self.sgd_rate)
 
 
 def tlta_recipe(size: int, batch: int) -> SGDRecipe:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Job", "starting_point", "train"]
 
-# %% ../../nbs/5_training/12_train.ipynb #ef108180
+# %% ../../nbs/5_training/12_train.ipynb #052f419a
 import hashlib
 import json
 import math
@@ -26,6 +26,7 @@ from sar_topo.sar.images import image_size
 from sar_topo.sar.samples import Sample, fingerprint
 from sar_topo.settings import get_settings
 from sar_topo.training.batches import Pool
+from sar_topo.training.calibration import calibrate
 from sar_topo.training.feeding import workers_for
 from sar_topo.training.finder import check_chip_size
 from sar_topo.training.loop import Budget, run_loop
@@ -36,7 +37,13 @@ from sar_topo.training.records import describe_code, describe_hardware
 from sar_topo.training.runs import Run, claim_run, write_json
 from sar_topo.training.teams import Team, join_team
 from sar_topo.training.trainer import Trainer, compile_if_long, precision_for
-from sar_topo.training.weights import checksum, load_weights, shipped_weights
+from sar_topo.training.weights import (
+    WEIGHTS_NAME,
+    checksum,
+    load_weights,
+    save_weights,
+    shipped_weights,
+)
 
 
 # %% ../../nbs/5_training/12_train.ipynb #3e50d7c2
@@ -53,7 +60,8 @@ def starting_point(
         if not hasattr(model, "build"):
             kind = type(model).__name__
             raise InputError(f"cannot train a {kind}; give a name, a path or a configuration")
-        MODELS.setdefault(type(model).__name__, model)  # so that its weights can be loaded
+        if type(model) not in map(type, MODELS.values()):
+            MODELS.setdefault(type(model).__name__, model)  # so that its weights can be loaded
         return Predictor(model.build(len(classes)), model, classes), None
     if model not in shipped_weights() and not as_path(model).exists():
         raise InputError(
@@ -64,7 +72,7 @@ def starting_point(
     fresh, weights = earlier.config.build(len(classes)), earlier.model.state_dict()
     fitting = {k: weights[k] for k, t in fresh.state_dict().items() if weights[k].shape == t.shape}
     fresh.load_state_dict(fitting, strict=False)
-    return replace(earlier, model=fresh, classes=classes), checksum(weights)
+    return replace(earlier, model=fresh, classes=classes, ranges={}), checksum(weights)
 
 
 # %% ../../nbs/5_training/12_train.ipynb #704585cd
@@ -145,6 +153,8 @@ def _carry_out(
     log, metrics = run_loop(trainer, averaged, held_out, budget, folder, progress, deadline)
     if metrics is None:
         return None
+    file = folder / WEIGHTS_NAME
+    team.decide(lambda: save_weights(calibrate(load_weights(file), samples), file))
     manner = {"precision": precision_for(device), "processes": team.size, "compiled": compiled}
     return {
         "code": code,
@@ -212,7 +222,8 @@ def train(
         minutes: A budget in time, which the final validation comes on top of.
         epochs: A budget in epochs. With neither budget, the recipe's own epochs.
         stop_after: Minutes from now at which to save and return, whether `finished` or not.
-        profile: `smoke`, `laptop`, `gpu` or `paper`, which picks the recipe.
+        profile: `smoke`, `laptop`, `gpu` or `paper`, which picks the recipe. Fine-tuning takes
+            a fifth of its rates.
         recipe: A recipe of your own, in place of the profile's.
         seed: Decides the first weights and every batch.
         device: `auto`, `cpu`, `cuda` and so on. This and `profile` default to the settings.
@@ -227,8 +238,9 @@ def train(
     with torch.random.fork_rng(devices=[team.device] if team.device.type == "cuda" else []):
         torch.manual_seed(seed)
         predictor, origin = starting_point(model, dataset.classes)
-        profile = profile or get_settings().profile
-        recipe = recipe or recipe_for(profile, predictor.config, dataset.name)
+        if recipe is None:
+            recipe = recipe_for(profile or get_settings().profile, predictor.config, dataset.name)
+            recipe = recipe if origin is None else recipe.slowed(0.2)
         budget = Budget(recipe.epochs if epochs is None and minutes is None else epochs, minutes)
         job = Job(predictor, origin, dataset, recipe, budget, seed)
         return _run_job(job, team, out, workers, progress, deadline)

@@ -93,7 +93,7 @@ class Trainer:
     def step(self, progress: float) -> dict[str, Tensor]:
         """Learn from the next batch; return its loss terms, or NaN if a gradient is not finite."""
         recipe, team, gains = self.recipe, self.team, dict(self.recipe.loss_gains)
-        self.model.train().zero_grad()
+        self.model.train()
         if recipe.freeze_norms and recipe.is_closing(progress):
             self.model.apply(_freeze_norm)
         torch.manual_seed(hash((self.seed, self.steps)) + team.rank)  # for models that draw lots
@@ -101,6 +101,7 @@ class Trainer:
         with torch.autocast(team.device.type, torch.bfloat16) if self.mixed else nullcontext():
             named = self.model.loss(images, targets)
         terms = torch.stack([gains.get(name, 1.0) * term for name, term in named.items()])
+        self.model.zero_grad()
         terms.sum().backward()
         terms = terms.detach()
         if team.size > 1:

@@ -16,7 +16,7 @@ from sar_topo.mcem.model import MCEM, MCEMConfig
 from sar_topo.sar.simulated import write_simulated
 from sar_topo.training.batches import View
 from sar_topo.training.loop import STRETCHES
-from sar_topo.training.recipes import PAPER
+from sar_topo.training.recipes import PAPER, RECIPES
 from sar_topo.training.runs import RunBusy
 from sar_topo.training.trainer import Trainer
 from sar_topo.training.weights import load_weights
@@ -231,6 +231,16 @@ def test_fine_tuning_starts_from_the_weights_even_with_other_classes(straight):
     changed = {name for name, old in weights(straight).items() if not torch.equal(old, state[name])}
     assert changed == {"head.scores.weight", "head.scores.bias"}
     assert origin is not None
+
+
+def test_fine_tuning_takes_a_fifth_of_a_profiles_rates_and_all_of_a_given_recipes(
+    chips, straight, tmp_path
+):
+    for name, recipe, rates in ("a", None, [4e-4, 1.2e-3]), ("b", RECIPES["smoke"], [2e-3, 6e-3]):
+        train(chips, tmp_path / name, straight, recipe=recipe, stop_after=0)
+        used = json.loads((tmp_path / name / "plan.json").read_text())["recipe"]
+        assert [used["adamw_rate"], used["muon_rate"]] == pytest.approx(rates)
+    assert load_weights(straight).ranges
 
 
 def test_training_leaves_the_callers_random_numbers_alone(chips, tmp_path):
