@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["LOOKS", "Measured", "measure", "search"]
 
-# %% ../../nbs/6_detection/19_search.ipynb #3ea1efb9
+# %% ../../nbs/6_detection/19_search.ipynb #e782c66b
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from sar_topo.detection.framing import windows_around
 from sar_topo.detection.lengths import hull_ends
-from sar_topo.detection.local_scaling import window_scaling
+from sar_topo.detection.local_scaling import scale_window
 from sar_topo.detection.rasters import Raster
 from sar_topo.detection.seams import judge_view, merge_views
 from sar_topo.detection.sightings import cut_thumbnails
@@ -55,7 +55,7 @@ def _look(
     finder: Finder, raster: Raster, windows: np.ndarray, min_score: float, progress: bool
 ) -> Iterator[tuple[np.ndarray, Detections]]:
     """Each window that holds data, from the top down, with what the finder sees in it."""
-    windows, scaling = windows[np.lexsort(windows.T[:2])], window_scaling(finder.scaling)
+    windows = windows[np.lexsort(windows.T[:2])]
     shown: deque[np.ndarray] = deque()  # the finder may take several before it answers the first
 
     def scaled() -> Iterator[np.ndarray]:
@@ -63,7 +63,7 @@ def _look(
         for window, pixels in zip(windows, every, strict=True):
             if pixels.any():
                 shown.append(window)
-                yield scaling(pixels)
+                yield scale_window(pixels, finder.scaling)
 
     return ((shown.popleft(), found) for found in finder.find_many(scaled(), min_score))
 

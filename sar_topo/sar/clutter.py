@@ -55,7 +55,7 @@ def _catalogue(rate: float) -> np.ndarray:
 def clutter_threshold(intensity: np.ndarray, rate: float) -> float:
     """The multiple of its local mean that the sea in `(H, W)` intensities exceeds at `rate`.
 
-    Zeros are no data. Ships and land are ignored while most 64-pixel blocks are free of them.
+    Zeros are no data. Ships and land are ignored if a quarter of the 64-pixel blocks are sea.
     """
     pixels = blocks(intensity, 64)
     counts = np.count_nonzero(pixels, axis=-1)
@@ -64,6 +64,8 @@ def clutter_threshold(intensity: np.ndarray, rate: float) -> float:
     full = counts >= counts.max() / 2
     pixels, counts = pixels[full], counts[full]
     levels = data_quantiles(pixels, 1 - _MEASURED) / (pixels.sum(-1) / counts)[:, None]
-    seen, known = np.log(np.median(levels, axis=0)), _catalogue(rate)
+    spread = levels[:, -1] / levels[:, 0]
+    calm = levels[spread <= 2 * data_quantiles(spread, [0.2])]
+    seen, known = np.log(np.median(calm, axis=0)), _catalogue(rate)
     closest = known[np.square(known[:, :-1] - seen).sum(1).argmin()]
     return float(np.exp(seen[-1] + closest[-1] - closest[-2]))

@@ -1,15 +1,18 @@
 """The shipped detector, through Python."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
 import sar_topo
+from sar_topo.detection.simulated_scene import write_scene
 from sar_topo.files import InputError
 from sar_topo.sar.boxes import box_iou
 from sar_topo.sar.metrics import mark_hits
-from sar_topo.training.weights import load_weights
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,7 @@ def test_a_16_bit_ship_is_found(detector, tmp_path):
     assert box_iou(found.boxes, [[200, 120, 240, 132]]) > 0.6
 
 
-@pytest.mark.parametrize("side", [100, 1000, 2048])
+@pytest.mark.parametrize("side", [100, 1000, 4096])
 def test_a_small_ship_is_found_whatever_the_images_size(detector, side):
     found = detector.detect(sea_with_ship((side, side), (50, 60, 62, 66)))
     assert len(found) == 1
@@ -62,18 +65,38 @@ def test_empty_sea_has_no_ships(detector, seed):
     assert len(detector.detect(sar_topo.simulate(seed, ships=0, coast=False).image)) == 0
 
 
-def test_the_fused_model_equals_the_plain_one(detector):
-    image = sar_topo.simulate(2, coast=True).image
-    fused, plain = detector.detect(image, 0.05), load_weights("mcem-ssdd")(image, 0.05)
-    np.testing.assert_allclose(fused.boxes, plain.boxes, atol=0.02)
-    np.testing.assert_allclose(fused.scores, plain.scores, atol=1e-4)
+def test_a_chip_is_shown_whole_as_in_training(detector, tmp_path):
+    pixels = (30 * sar_topo.simulate(2, (700, 1000), 6, True).image).clip(0, 255).astype(np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "x.png")
+    found, expected = detector.detect(tmp_path / "x.png", 0.05), detector.finder(pixels, 0.05)
+    assert len(found) > 0
+    np.testing.assert_array_equal(found.boxes, expected.boxes)
+    np.testing.assert_array_equal(detector.read_chip(tmp_path / "x.png")[0], expected.image)
 
 
-def test_an_image_over_the_limit_is_refused_from_its_header(detector, tmp_path):
-    Image.new("L", (3000, 2000)).save(tmp_path / "x.png")
-    (tmp_path / "x.png").write_bytes((tmp_path / "x.png").read_bytes()[:200])
-    with pytest.raises(InputError, match=r"x\.png: 3000 x 2000 pixels is over the limit"):
-        detector.detect(tmp_path / "x.png")
+def test_a_located_chip_keeps_its_location(detector, tmp_path):
+    scene = write_scene(tmp_path / "x.tif", 200, 300, ships=3, coast=False, contrast=(20, 26))
+    found = detector.detect(scene.path, land=False)
+    assert len(found) > 0
+    np.testing.assert_allclose(found.positions, [[-12, 46]] * len(found), atol=0.05)
+    assert detector.read_chip(scene.path) is None
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+def test_a_picture_loads_none_of_the_scene_libraries(detector, tmp_path, suffix):
+    path = tmp_path / f"x{suffix}"
+    Image.fromarray((sea_with_ship((99, 99), (20, 20, 50, 30)) // 16).astype(np.uint8)).save(path)
+    detector.detect(path)  # the compiled model is cached from here on
+    program = "import sys, sar_topo; sar_topo.load(device='cpu').detect(sys.argv[1])"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{program}; print(*sys.modules)", path], text=True
+    )
+    assert not {"rasterio", "scipy", "shapely", "torch", "matplotlib"} & set(loaded.split())
+
+
+def test_cfar_is_evaluated_like_any_model():
+    scores = sar_topo.evaluate("cfar", "simulated", progress=False)
+    assert scores["offshore_F1"] > max(scores["inshore_F1"], 30)
 
 
 @pytest.mark.parametrize("min_score", [-0.1, 50, float("nan")])
