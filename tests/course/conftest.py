@@ -24,6 +24,7 @@ class Page:
         shown = ("".join(d.get("text/markdown", "")) for c in self.cells for d in c["shown"])
         self.generated = "\n\n".join(shown)
         self.is_reference = f"\n{REFERENCE}" in "\n".join(self.prose[:2])
+        self.has_sliders = any("\nplay(" in source for source in self.code)
         self.is_overview = path.stem == "00_index"
 
     @property
@@ -47,13 +48,14 @@ PAGES |= {path.resolve(): Page(path) for path in sorted(NBS.glob("*.ipynb"))}
 CHAPTERS = [page for page in PAGES.values() if page.name[0] in "123456"]
 GROUPS = {
     "page": list(PAGES.values()),
+    "playable": [page for page in PAGES.values() if page.has_sliders],
     "chapter": [page for page in CHAPTERS if not page.is_reference],
     "lesson": [page for page in CHAPTERS if not (page.is_reference or page.is_overview)],
 }
 
 
 def pytest_generate_tests(metafunc):
-    """Run a test on every `page`, on every `chapter` that teaches, or on every `lesson`."""
+    """A test that takes an argument named in GROUPS runs once for each page of that group."""
     for argument in GROUPS.keys() & metafunc.fixturenames:
         metafunc.parametrize(argument, GROUPS[argument], ids=lambda page: page.name)
 

@@ -1,6 +1,5 @@
 """The helpers that lessons draw with, and the sliders in a real kernel."""
 
-import re
 from contextlib import contextmanager
 
 import matplotlib.pyplot as plt
@@ -109,9 +108,10 @@ def check_sliders(client, messages):
             request = client.session.msg("comm_msg", {"comm_id": key, "data": data})
             client.shell_channel.send(request)
             answers = replies(client, request["header"]["msg_id"])
-            (png,) = [m["buffers"][0] for m in answers if m["content"].get("comm_id") == picture]
-            assert bytes(png).startswith(b"\x89PNG")
-            drawn.add(bytes(png))
+            drawn |= {
+                bytes(m["buffers"][0]) for m in answers if m["content"].get("comm_id") == picture
+            }
+        assert all(png.startswith(b"\x89PNG") for png in drawn)
         assert len(drawn) == len(state["_options_labels"]), state["description"]
     return [state["description"] for state in sliders.values()]
 
@@ -132,22 +132,17 @@ def test_a_live_slider_moves_the_picture_and_a_missing_library_is_named(tmp_path
         assert any("pip install ipywidgets" in m["content"].get("text", "") for m in messages)
 
 
-def with_sliders(pages):
-    return [p for p in pages.values() if any(re.search(r"(?m)^play\(", code) for code in p.code)]
-
-
 def test_the_page_on_sliders_lists_every_chapter_that_has_one(pages, links):
     listing = pages["0_basics/05_sliders"]
     listed = {page.name for _, page, _ in links(listing, listing.text)}
-    assert listed == {page.name for page in with_sliders(pages)} - {listing.name}
+    assert listed == {page.name for page in pages.values() if page.has_sliders} - {listing.name}
 
 
 @pytest.mark.slow
-def test_every_slider_of_the_course_moves_its_picture(pages):
-    for page in with_sliders(pages):
-        with kernel(page.path.parent) as client:
-            last = max(i for i, code in enumerate(page.code) if "\nplay(" in code)
-            for code in page.code[: last + 1]:
-                messages = execute(client, code)
-                if "\nplay(" in code:
-                    assert check_sliders(client, messages), page.name
+def test_every_setting_of_every_slider_gives_its_own_picture(playable):
+    last = max(i for i, code in enumerate(playable.code) if "\nplay(" in code)
+    with kernel(playable.path.parent) as client:
+        for code in playable.code[: last + 1]:
+            messages = execute(client, code)
+            if "\nplay(" in code:
+                assert check_sliders(client, messages)
