@@ -155,9 +155,8 @@ def _file_band(path: Path, wanted: str | int | None) -> Band:
             plain &= not any(other.aspage().is_mask for other in opened.pages)
             if plain and page.samplesperpixel == 1 and page.photometric == 1:  # 0 is black
                 stored, nodata = page.asarray(), page.tags.valueof("GDAL_NODATA")
-            plain &= page.samplesperpixel == 1 or (
-                wanted is None and page.photometric > 1
-            )  # colour
+            colour = page.photometric > 1
+            plain &= page.samplesperpixel == 1 or (colour and wanted is None)
     if not plain:
         return open_band(str(path.absolute()), driver, wanted, snap, name, direct=True)
     choose_band([label], wanted, name)

@@ -12,14 +12,14 @@ __all__ = [
     "write_scene",
 ]
 
-# %% ../../nbs/6_detection/09_simulated_scene.ipynb #e2162bb6
+# %% ../../nbs/6_detection/09_simulated_scene.ipynb #118236e2
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -271,8 +271,7 @@ def write_scene(
     _check_request(height, width, ships)
     path, size, rng = as_path(path), (height, width), np.random.default_rng(seed)
     pixels, places = _control_points(height, width, coast)
-    location = from_control_points(pixels, places)
-    assert location is not None
+    location = cast(Location, from_control_points(pixels, places))
     land = mapped_area(location, height, width, 300).simplify(25) if coast else shapely.Polygon()
     shapely.prepare(land)
     hulls, moored = _fleet(rng, size, ships, land)
@@ -283,9 +282,8 @@ def write_scene(
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:
         tiff = Path(folder, "vh.tiff") if path.suffix == ".zip" else path
-        _write_tiff(
-            tiff, size, np.hstack([pixels, places]), _strips(rng, size, land, echoes, border)
-        )
+        strips = _strips(rng, size, land, echoes, border)
+        _write_tiff(tiff, size, np.hstack([pixels, places]), strips)
         if tiff != path:
             pack_product(path, {"VH": tiff})
     outline = path.with_suffix(".land.geojson") if coast else None

@@ -98,6 +98,7 @@ def _is_counts(values: np.ndarray) -> bool:
     return bool(values.max() < 256 or (values.max() < 2**16 and np.any(np.sqrt(values) % 1)))
 
 
+# %% ../../nbs/1_sar/00b_amplitude.ipynb #321e9a76
 def find_units(values: np.ndarray, name: str, mapped: bool = False) -> str:
     """Which of `UNITS` the `(H, W)` values are in, with NaN or 0 in their gaps.
 
