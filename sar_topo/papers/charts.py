@@ -48,7 +48,7 @@ def _mark_ours(
     ax: Axes, estimate: Estimate, row: float, result: Result, colours: list[str]
 ) -> None:
     """A dot and its interval, in a colour for the result's profile and budget."""
-    label = f"{result.owner}: {result['profile']}, {result['spent']['epochs']:.3g} epochs"
+    label = f"{result.owner}: {result['profile']}, {result.epochs}"
     colours += [label] * (label not in colours)
     ax.plot(estimate.interval, [row, row], color=f"C{colours.index(label)}")
     ax.plot(estimate.value, row, "o", color=f"C{colours.index(label)}", label=label)
@@ -83,14 +83,14 @@ def plot_table(name: str, columns: tuple[str, ...] = ("ap",), part: int = 0) -> 
             for n, result in enumerate(found):
                 place = row + 0.25 * (n - (len(found) - 1) / 2)
                 _mark_ours(ax, result.estimate(metric_of(panel, column)), place, result, colours)
-        ax.set_xlabel(f"{COLUMNS[column][0]} (%) on {panel.data.upper()}")
+        ax.set_xlabel(f"{COLUMNS[column][0]} (%) on {panel.title}")
         ax.grid(alpha=0.3)
     return _finish(figure, labels)
 
 
 # %% ../../nbs/7_papers/16_charts.ipynb #22b49425
 def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
-    """Each line less the first of its table. A pale bar spans what seeds alone can make."""
+    """Each line less the first of its table. A pale bar spans what seeds can make."""
     panels, results, colours = [PANELS[name][part] for name in names], read_results(), list[str]()
     rows = [(panel, label) for panel in panels for label in list(panel.models)[1:]]
     figure, (ax,) = _panels(1, 1.3 + 0.42 * len(rows))
@@ -102,18 +102,11 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
         found = results_for(panel, panel.models[label], results)
         for n, (result, base) in enumerate((r, b) for r in found if (b := partner(r, bases))):
             gain = compare(result, base, metric_of(panel, column), results)
-            ax.plot(
-                [-gain.margin, gain.margin],
-                [row + 0.2 * n] * 2,
-                "k",
-                lw=9,
-                alpha=0.1,
-                solid_capstyle="butt",
-            )
+            ax.hlines(row + 0.2 * n, -gain.margin, gain.margin, "k", lw=9, alpha=0.1)
             _mark_ours(ax, gain.estimate, row + 0.2 * n, result, colours)
     ax.grid(axis="y", alpha=0.3)
     ax.axvline(0, color="k", linewidth=0.8)
-    where = "" if panels[0].on_paper else f" on {panels[0].data.upper()}"
+    where = "" if panels[0].on_paper else f" on {panels[0].title}"
     ax.set_xlabel(f"gain in {COLUMNS[column][0]} (points){where}")
     return _finish(figure, [f"{label}\nminus {next(iter(p.models))}" for p, label in rows])
 
@@ -169,23 +162,28 @@ def plot_confusion(results: dict[str, Result]) -> Figure:
     return figure
 
 
-def plot_precision_recall(results: dict[str, Result], iou: int = 0) -> Figure:
-    """Curves by size of ship, for the first seed and class, at COCO's IoU number `iou` of ten."""
-    figure, axes = _panels(4, 2.8, sharey=True)
-    for size, (ax, title) in enumerate(zip(axes, ["all", "small", "medium", "large"], strict=True)):
+# %% ../../nbs/7_papers/16_charts.ipynb #ee9c4757
+_SIZES = ("all", "small", "medium", "large")
+
+
+def plot_precision_recall(results: dict[str, Result], subsets: tuple[str, ...] = _SIZES) -> Figure:
+    """Curves at IoU 0.5 for the first seed and class, by size or for `inshore` and `offshore`."""
+    figure, axes = _panels(len(subsets), 2.8, sharey=True)
+    for ax, subset in zip(axes, subsets, strict=True):
+        size = _SIZES.index(subset) if subset in _SIZES else 0
         for label, result in results.items():
             m = result.matches[0]
-            own, total = np.flatnonzero(m.label == 0), m.objects[:, 0, size].sum(keepdims=True)
-            weights, outcome = np.ones((1, len(m.names))), m.outcomes[own, size, iou]
+            weights = 1.0 * ((m.scenes == subset) | (subset in _SIZES))[None]
+            own, total = np.flatnonzero(m.label == 0), weights @ m.objects[:, 0, size]
+            outcome = m.outcomes[own, size, 0]
             (recall,), (precision,) = weighted_curves(weights, m.image[own], outcome, own, total)
             ax.step(np.r_[0, recall, recall[-1:]], np.r_[precision[:1], precision, 0], label=label)
-            ax.set(
-                title=f"{title}: {total[0]} ships", xlabel="recall", xlim=(0, 1.02), ylim=(0, 1.03)
-            )
+            ax.set_title(f"{subset}: {total[0]:.0f} ships")
+            ax.set(xlabel="recall", xlim=(0, 1.02), ylim=(0, 1.03))
         if not results:
             _not_run(ax)
     if results:
-        axes[0].set_ylabel(f"precision at IoU {0.5 + iou / 20:g}")
+        axes[0].set_ylabel("precision at IoU 0.5")
         axes[0].legend(fontsize=8, loc="lower left")
     return figure
 

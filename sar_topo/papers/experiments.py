@@ -54,6 +54,11 @@ class Panel:
     headline: bool = False  # whether runs at other budgets, such as shipped weights, show too
     on_paper: str = ""  # the paper profile's data set, where the others use SSDD in its place
 
+    @property
+    def title(self) -> str:
+        """The data set's name as the paper writes it."""
+        return self.where.get("dataset", self.data.upper())
+
     def data_for(self, profile: str) -> str:
         """The data set that a profile trains on."""
         return self.on_paper if profile == "paper" and self.on_paper else self.data
@@ -94,9 +99,9 @@ PANELS = {
 }
 TABLES = (*(f"mcem-{n}" for n in range(2, 6)), *(f"tlta-{n}" for n in range(3, 18)), "control")
 
-# %% ../../nbs/7_papers/08_experiments.ipynb #143e49b0
-_REPEATED = {"mcem-5": ("mcem-base", "mcem"), "tlta-5": ("tlta-base", "tlta")}
-_REPEATED |= {"mcem-4": _REPEATED["mcem-5"]}
+# %% ../../nbs/7_papers/08_experiments.ipynb #29b97921
+_MCEM_ENDS, _TLTA_ENDS = ("mcem-base", "mcem"), ("tlta-base", "tlta")
+_REPEATED = {"mcem-4": _MCEM_ENDS, "mcem-5": _MCEM_ENDS, "tlta-5": _TLTA_ENDS}
 
 
 def _training(table: str, profile: str) -> list[Job]:
@@ -146,11 +151,11 @@ def _in_order(profile: str, device_type: str) -> list[Job]:
 
     return [
         *(_training("mcem-2", profile)[-1:] if profile == "gpu" else []),
-        *on_ssdd("mcem-base", "mcem"),
+        *on_ssdd(*_MCEM_ENDS),
         *of("mcem-5"),
-        *on_ssdd("tlta-base", "tlta", *LADDER.values()),
+        *on_ssdd(*_TLTA_ENDS, *LADDER.values()),
         *of("control", "mcem-4", "tlta-9", "tlta-10", "tlta-11", "tlta-12", "tlta-13", "mcem-2"),
-        *(job for seed in (1, 2) for job in on_ssdd(*_REPEATED["tlta-5"], seed=seed)),
+        *(job for seed in (1, 2) for job in on_ssdd(*_TLTA_ENDS, seed=seed)),
         *of(*TABLES),
     ]
 

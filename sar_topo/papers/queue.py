@@ -56,7 +56,9 @@ def _plan(every: list[Job], profile: str, device: str | None, again: bool) -> li
     for cause, count in lacking.items():
         _say(f"Skipping {count} job{'s' * (count > 1)}. {cause}")
     done = f"Profile {profile}: {len(every) - len(waiting)} of {len(every)} jobs have a record"
-    left = f"{len(ready)} can run here, in roughly {duration(sum(ready.values()))}"
+    left = (
+        f"{len(ready)} can run here, in roughly {duration(sum(ready.values()))} of an idle machine"
+    )
     if every:
         _say(f"{done}; {left}." if ready else f"{done}, and there is nothing to run.")
     return list(ready)
@@ -101,10 +103,8 @@ def _share(
 ) -> dict[str, str]:
     """`_work` in several processes, and then the timings in this one alone."""
     timings: list[Job] = [job for job in ready if isinstance(job, Cost)]
-    rest, threads = (
-        [j for j in ready if j not in timings],
-        max(1, torch.get_num_threads() // workers),
-    )
+    rest = [job for job in ready if job not in timings]
+    threads = max(1, torch.get_num_threads() // workers)
     with ProcessPoolExecutor(
         workers, get_context("spawn"), torch.set_num_threads, (threads,)
     ) as pool:

@@ -9,6 +9,7 @@ __all__ = [
     "compare",
     "is_row",
     "machine",
+    "owner_of",
     "partner",
     "read_results",
     "seed_margin",
@@ -30,6 +31,8 @@ from sar_topo.papers.queue import duration
 from sar_topo.papers.records import Record, agree, read_records
 from sar_topo.papers.rows import row_for, sized
 from sar_topo.settings import PROFILES
+from sar_topo.training.models import MODELS
+from sar_topo.training.recipes import recipe_for
 from sar_topo.training.weights import shipped_weights
 
 
@@ -47,11 +50,24 @@ def machine(hardware: Record) -> str:
     return hardware.get("gpu") or f"{hardware['cpu']}, {threads} thread{'s' * (threads > 1)}"
 
 
+def owner_of(record: Record) -> str:
+    """`ours` for a record in the package, and `yours` for one in the runs folder."""
+    return "yours" if record["yours"] else "ours"
+
+
 def _time(records: tuple[Record, ...]) -> str:
-    """The mean time of some runs. On a CPU it is CPU time, which other work cannot inflate."""
+    """The mean time of some runs. On a CPU it is CPU time, without the waits for a shared core."""
     on_cpu = all("cpu_minutes" in r["spent"] and not r["hardware"]["gpu"] for r in records)
     minutes = fmean(r["spent"]["cpu_minutes" if on_cpu else "minutes"] for r in records)
-    return duration(minutes) + " of CPU time" * on_cpu + " each" * (len(records) > 1)
+    clock = "of CPU time" if on_cpu else "by the clock"
+    return f"{duration(minutes)} {clock}" + " each" * (len(records) > 1)
+
+
+def _epochs(record: Record) -> str:
+    """How long a run was, beside its paper's budget if it fell short of that."""
+    spent = record["spent"]["epochs"]
+    paper = recipe_for("paper", MODELS.get(record["model_name"])).epochs
+    return f"{spent:.3g} epochs" + f" to the paper's {paper:g}" * (spent < paper)
 
 
 def _describe(records: tuple[Record, ...]) -> str:
@@ -60,7 +76,7 @@ def _describe(records: tuple[Record, ...]) -> str:
     shipped = first["name"] in shipped_weights()
     return (
         f"{first['name'] + ', as shipped' if shipped else first['model_name']}; "
-        f"{first['profile']} profile, {first['spent']['epochs']:.3g} epochs"
+        f"{first['profile']} profile, {_epochs(first)}"
         f"{' from earlier weights' * (first['model']['starts_from'] is not None)}, "
         f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}; "
         f"{' and '.join(sorted({machine(r['hardware']) for r in records}))}; {_time(records)}"
@@ -81,7 +97,12 @@ class Result:
     @property
     def owner(self) -> str:
         """`ours`, `yours` or `ours and yours`."""
-        return " and ".join(sorted({"yours" if r["yours"] else "ours" for r in self.records}))
+        return " and ".join(sorted(set(map(owner_of, self.records))))
+
+    @property
+    def epochs(self) -> str:
+        """Such as `6 epochs to the paper's 150`."""
+        return _epochs(self.records[0])
 
     @property
     def matches(self) -> list[Matches]:
@@ -164,16 +185,22 @@ class Difference:
     borrowed: bool  # whether that comes from another architecture's rows
 
     @property
+    def luck(self) -> float:
+        """What images and seeds can make together; the images alone where there is no margin."""
+        value, (low, high) = self.estimate.value, self.estimate.interval
+        towards_zero = value - low if value > 0 else high - value
+        return math.hypot(towards_zero, np.nan_to_num(self.margin))
+
+    @property
     def seeds(self) -> str:
         """The margin, in words."""
         if math.isnan(self.margin):
             return "no row on these terms has a second seed yet"
-        return (
-            f"seeds alone can make ±{self.margin:.1f}"
-            + ", going by another model's" * self.borrowed
-        )
+        whose = "another model's seeds" if self.borrowed else "seeds alone"
+        return f"{whose} can make ±{self.margin:.1f}, and with the images ±{self.luck:.1f}"
 
 
+# %% ../../nbs/7_papers/12_results.ipynb #6c1cf2d2
 def partner(result: Result, others: list[Result]) -> Result | None:
     """The one of `others` that `result` may be compared with; one of the same owner if any."""
     fair = [o for o in others if agree(_terms(o.records[0]), _terms(result.records[0]))]
@@ -183,7 +210,8 @@ def partner(result: Result, others: list[Result]) -> Result | None:
 def compare(first: Result, second: Result, metric: str, results: list[Result]) -> Difference:
     """`first` less its partner `second`, with a margin from the repeats among `results`."""
     repeated = [r for r in results if len(r.records) > 1 and partner(r, [first])]
-    kin = [r for r in repeated if r["model"]["architecture"] == first["model"]["architecture"]]
+    architectures = {result["model"]["architecture"] for result in (first, second)}
+    kin = [r for r in repeated if r["model"]["architecture"] in architectures]
     spreads = [(r.spread(metric), len(r.records)) for r in kin or repeated]
     margin = seed_margin(spreads, len(first.records), len(second.records))
     return Difference(first.estimate(metric) - second.estimate(metric), margin, not kin)

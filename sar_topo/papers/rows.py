@@ -8,7 +8,7 @@ __all__ = ["Job", "Row", "row_for", "sized"]
 # %% ../../nbs/7_papers/05_rows.ipynb #afe9304c
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -17,12 +17,15 @@ import torch
 
 from sar_topo.papers.records import Record, make_record, own_folder, run_name
 from sar_topo.sar.datasets import open_dataset
+from sar_topo.sar.images import Scaling
 from sar_topo.settings import get_settings
-from sar_topo.training.batches import View
+from sar_topo.training.batches import Pool
+from sar_topo.training.feeding import workers_for
 from sar_topo.training.models import MODELS
 from sar_topo.training.predictor import pick_device
 from sar_topo.training.recipes import Recipe, recipe_for
 from sar_topo.training.train import train
+from sar_topo.training.trainer import Trainer
 
 
 # %% ../../nbs/7_papers/05_rows.ipynb #b5caccc7
@@ -64,20 +67,23 @@ def row_for(model: str, data: str, profile: str, seed: int = 0) -> "Row":
 
 # %% ../../nbs/7_papers/05_rows.ipynb #bb0028ce
 @cache
-def _seconds_a_canvas(model: str, view: View, device: torch.device) -> float:
-    """The time of a forward and backward pass, for one canvas of `view`."""
-    batch = view.batch if device.type == "cuda" else 1
-    box = torch.tensor([[8.0, 8, 40, 24]], device=device)
-    targets = [{"boxes": box, "labels": torch.zeros(1, dtype=torch.long, device=device)}] * batch
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        network = MODELS[model].build(1).to(device)
-        images = torch.rand(batch, 1, view.size, view.size, device=device)
-        for _ in range(2):  # the first pass warms up
-            start = time.perf_counter()
-            loss = torch.stack(list(network.loss(images, targets).values())).sum()
-            loss.backward()
-            loss.item()  # waits for a GPU
-    return (time.perf_counter() - start) / batch
+def _seconds_a_canvas(model: str, recipe: Recipe, device: torch.device) -> float:
+    """The time of a training step, for each canvas in its batch."""
+    view, on_gpu = recipe.view, device.type == "cuda"
+    if not on_gpu:  # a whole batch of large canvases would take minutes, and gigabytes
+        view = replace(view, batch=min(view.batch, max(1, 512**2 // view.size**2)))
+    pool, recipe = (
+        Pool(open_dataset("simulated").split("all"), Scaling()),
+        replace(recipe, view=view),
+    )
+    clocks, times = [time.perf_counter] + [time.process_time] * (not on_gpu), list[float]()
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        trainer = Trainer(MODELS[model].build(1), pool, recipe, device, 0, workers_for(device))
+        while len(times) < 2 or (len(times) < 4 and sum(times) < 3):
+            starts = [clock() for clock in clocks]
+            float(sum(trainer.step(0).values()))  # waits for a GPU
+            times.append(min(clock() - start for clock, start in zip(clocks, starts, strict=True)))
+    return min(times) / view.batch  # the first steps warm up
 
 
 @cache
@@ -113,7 +119,7 @@ class Row:
 
     def minutes(self, device: str | None) -> float:
         images = _training_images(self.data, get_settings().data)
-        pace = _seconds_a_canvas(_full_model(self.model), self.recipe.view, pick_device(device))
+        pace = _seconds_a_canvas(_full_model(self.model), self.recipe, pick_device(device))
         return self.epochs * images * pace / 60
 
     def carry_out(self, minutes: float, device: str | None, progress: bool) -> Record | None:

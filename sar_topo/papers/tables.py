@@ -6,6 +6,7 @@
 __all__ = [
     "COLUMNS",
     "NOT_RUN",
+    "TOO_FEW",
     "data_needed",
     "how_to_fill",
     "metric_of",
@@ -124,7 +125,18 @@ def data_needed(data: str) -> str:
     return f"{data} ({source})"
 
 
-# %% ../../nbs/7_papers/14_tables.ipynb #d084f655
+# %% ../../nbs/7_papers/14_tables.ipynb #0f996b33
+TOO_FEW = 10  # under this many ships, neither a figure nor its interval means much
+_SIZES = (
+    "Our test has {APs} small, {APm} medium and {APl} large ships, by the labels' areas. "
+    "Disregard a size with fewer than {few}, interval and all."
+)
+_SHORT = (
+    "Laptop runs are far shorter than the paper's. Their differences tell of early training, and "
+    "may shrink or change sign with more."
+)
+
+
 def panel_table(name: str, panel: Panel, results: list[Result], profile: str) -> Table:
     """One panel of the table `name`, titled with its data set and scene."""
     others, own = paper_lines(panel)
@@ -133,11 +145,9 @@ def panel_table(name: str, panel: Panel, results: list[Result], profile: str) ->
     profile = "laptop" if panel.data == "hrsid-sample" else profile
 
     def quoted(label: str, line: dict[str, str] | None) -> Line:
-        return (
-            Line(f"{label} (paper)", tuple(line[c] or "-" for c in columns))
-            if line
-            else Line(label)
-        )
+        if line is None:
+            return Line(label)
+        return Line(f"{label} (paper)", tuple(line[c] or "-" for c in columns))
 
     lines = [quoted(label, line) for label, line in others.items()]
     for label, model in panel.models.items():
@@ -145,7 +155,7 @@ def panel_table(name: str, panel: Panel, results: list[Result], profile: str) ->
             quoted(label, own.get(label)),
             *_our_lines(panel, model, metrics, results, profile),
         ]
-    title = f"{panel.data.upper()} {panel.where.get('scene', '')}".strip()
+    title = f"{panel.title} {panel.where.get('scene', '')}".strip()
     if panel.on_paper:
         title = f"the paper's on {panel.on_paper.upper()}, ours on the data set named"
     if panel.data == "hrsid-sample":
@@ -153,8 +163,7 @@ def panel_table(name: str, panel: Panel, results: list[Result], profile: str) ->
     notes = how_to_fill(name, lines, data_needed(panel.data_for(profile)), profile)
     shown = [r for model in panel.models.values() for r in results_for(panel, model, results)]
     if shown and "ap_l" in columns:
-        sizes = (
-            "Our test has {APs} small, {APm} medium and {APl} large ships, by the labels' areas."
-        )
-        notes = (sizes.format(**shown[0].ships), *notes)
+        notes = (_SIZES.format(**shown[0].ships, few=TOO_FEW), *notes)
+    if any(result["profile"] == "laptop" for result in shown):
+        notes = (_SHORT, *notes)
     return Table(title, tuple(COLUMNS[column][0] for column in columns), lines, notes)

@@ -30,7 +30,7 @@ from sar_topo.papers.display import Line, Table, Tables
 from sar_topo.papers.experiments import PANELS
 from sar_topo.papers.records import read_records
 from sar_topo.papers.results import Difference, Result, compare, machine, partner, read_results
-from sar_topo.papers.tables import metric_of, paper_lines, results_for
+from sar_topo.papers.tables import TOO_FEW, metric_of, paper_lines, results_for
 
 # %% ../../nbs/7_papers/30_verdicts.ipynb #282a7006
 SUPPORTED, REFUTED, NOISE, UNTESTED = "supported", "not supported", "within noise", "not tested"
@@ -40,16 +40,16 @@ Verdict = tuple[str, str]  # one of those four, and the evidence for it
 def judge_gain(gain: Difference) -> str:
     """The verdict on a claim that a difference is above zero."""
     (low, high), size = gain.estimate.interval, gain.estimate.value
-    if low <= 0 <= high or abs(size) <= gain.margin:
+    if low <= 0 <= high or abs(size) <= gain.luck:
         return NOISE
-    if math.isnan(gain.margin):  # the images cannot explain it, but the seeds still might
+    if gain.borrowed or math.isnan(gain.margin):  # this model's own seeds might still explain it
         return UNTESTED
     return SUPPORTED if size > 0 else REFUTED
 
 
 def _too_few(result: Result, metric: str) -> str:
     """Why a result's test cannot measure a metric, or "" if it can."""
-    if (ships := result.ships.get(metric, 10)) < 10:
+    if (ships := result.ships.get(metric, TOO_FEW)) < TOO_FEW:
         return f"Our test split has only {ships} ships of this size."
     return "Our test split marks no such images." * math.isnan(result.estimate(metric).value)
 
@@ -88,10 +88,11 @@ class Gain(NamedTuple):
         gain = compare(result, other, metric, results)
         terms = (
             f"{result['model_name']} against {other['model_name']} on {result['data']['name']}, "
-            f"{result['profile']} profile, {result['spent']['epochs']:.3g} epochs"
+            f"{result['profile']} profile, {result.epochs}"
         )
-        who = result.owner.capitalize()
-        return judge_gain(gain), f"{paper}{who} {gain.estimate:+}; {gain.seeds} ({terms})."
+        verdict, who = judge_gain(gain), result.owner.capitalize()
+        evidence = f"{paper}{who} {gain.estimate:+}; {gain.seeds} ({terms})."
+        return verdict, evidence + " A verdict needs this model's seeds." * (verdict == UNTESTED)
 
 
 # %% ../../nbs/7_papers/30_verdicts.ipynb #8d3c7216
@@ -150,11 +151,9 @@ class Price(NamedTuple):
         verdict = SUPPORTED if own[self.key] < self.limit * base[self.key] else REFUTED
         evidence = f"Measured {own[self.key]:.1f} against {base[self.key]:.1f}"
         if self.key == "gflops":
-            return (
-                verdict,
-                f"{evidence} GFLOPs, at widths of our choosing, as the paper gives none.",
-            )
+            return verdict, f"{evidence} GFLOPs, at widths of our choosing: the paper gives none."
         evidence += f" ms on {machine(own['hardware'])}"
+        evidence += ", while it was busy" * any(r.get("busy", False) for r in (own, base))
         if not own["hardware"]["gpu"]:
             return UNTESTED, f"{evidence}. The claim is about a GPU."
         (low, high), (base_low, base_high) = own["quartiles"], base["quartiles"]
@@ -173,10 +172,7 @@ class BeatsCfar:
             if all((name, scene) in f1 for name in (model, "cfar") for scene in scenes):
                 gains = [f1[model, scene] - f1["cfar", scene] for scene in scenes]
                 verdict = SUPPORTED if min(gains) > 0 else REFUTED if max(gains) < 0 else NOISE
-                return (
-                    verdict,
-                    f"F1 {gains[0]:+.1f} and {gains[1]:+.1f} for {model}, against our CFAR.",
-                )
+                return verdict, f"F1 {gains[0]:+.1f} and {gains[1]:+.1f} for {model}, less CFAR's."
         return _not_run("tlta-15")
 
 
@@ -250,8 +246,13 @@ TLTA_CLAIMS: dict[str, Test] = {
     "It holds on infrared images": Gain("tlta-17", _FULL, "Baseline", part=1),
 }
 
+# %% ../../nbs/7_papers/30_verdicts.ipynb #4b5b3967
+_CAVEAT = (
+    "A verdict holds for our code at the budget named. One from a few epochs tells of early "
+    "training: it neither confirms nor refutes the paper's result after hundreds."
+)
 
-# %% ../../nbs/7_papers/30_verdicts.ipynb #82cae0bc
+
 def what_reproduced() -> Tables:
     """Each claim of the two papers with its verdict and evidence, from the records alone."""
     results, tables = read_results(), []
@@ -260,6 +261,5 @@ def what_reproduced() -> Tables:
         counts = Counter(verdict for verdict, _ in verdicts.values())
         tally = ", ".join(f"{counts[v]} {v}" for v in (SUPPORTED, REFUTED, NOISE, UNTESTED))
         lines = [Line(claim, (verdict,), why) for claim, (verdict, why) in verdicts.items()]
-        caveat = "A verdict holds for our code at the budget named; a longer run may overturn it."
-        tables.append(Table(f"{paper}: {tally}", ("verdict",), lines, (caveat,)))
+        tables.append(Table(f"{paper}: {tally}", ("verdict",), lines, (_CAVEAT,)))
     return Tables(tables)

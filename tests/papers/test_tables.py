@@ -74,7 +74,10 @@ def test_a_cell_by_hand(shelves, run_record):
     recall = [line.cells[1].split("\n")[0] for line in (base, spread, full, gain)]
     assert recall == ["60.0", "±10.0", "90.0", "+30.0"]
     assert (base.label, full.label) == ("ours", "yours")
-    assert base.note.endswith("seeds 0, 1, 2; Some CPU, 2 threads; 8 min of CPU time each")
+    assert base.note.endswith(
+        "6 epochs to the paper's 150, seeds 0, 1, 2; Some CPU, 2 threads; 8 min of CPU time each"
+    )
+    assert any("early training" in note for note in draw("mcem-4").parts[0].notes)
     assert margin.cells[1] == "±49.7"  # 4.303 * 10 * sqrt(1 + 1/3)
 
 
@@ -85,6 +88,7 @@ def test_a_cell_by_hand(shelves, run_record):
         ([0.9, 0.92, 0.9], [0.5], "not supported"),
         ([0.2, 0.5, 0.8], [0.9], "within noise"),  # the seeds can explain it
         ([0.5, 0.5, 0.5], [0.52], "within noise"),  # the images can
+        ([0.47, 0.5, 0.53], [0.67], "within noise"),  # neither alone can, but both together
         ([0.5], [0.9], "not tested"),  # nothing says what seeds can do
         ([0.5], [], "not tested"),
     ],
@@ -94,6 +98,31 @@ def test_the_rule_for_a_gain(shelves, run_record, base, full, verdict):
         for seed, share in enumerate(shares):
             save_record(run_record(replace(row, seed=seed), share))
     assert MODULES.judge(read_results())[0] == verdict
+
+
+def test_another_architectures_seeds_confirm_nothing(shelves, run_record):
+    base, full = (row_for(model, "ssdd", "laptop") for model in ("tlta-base", "tlta"))
+    claim = Gain("tlta-8", "+ p-LTA: TLTA", "Baseline", "recall")
+    for row, share in [(base, 0.5), (full, 0.9), *((replace(BASE, seed=n), 0.5) for n in (0, 1))]:
+        save_record(run_record(row, share))
+    verdict, evidence = claim.judge(read_results())
+    assert verdict == "not tested"
+    assert "another model's seeds" in evidence and "6 epochs to the paper's 320" in evidence
+    save_record(run_record(replace(base, seed=1), 0.5))
+    assert claim.judge(read_results())[0] == "supported"
+
+
+def test_a_run_with_no_cpu_time_says_that_it_shows_the_clock(shelves, run_record):
+    save_record(run_record(BASE, spent={"minutes": 30.0, "epochs": 6}))
+    assert ours("mcem-5")[0].note.endswith("30 min by the clock")
+
+
+def test_curves_by_scene(shelves, run_record):
+    save_record(run_record(BASE, 0.7))  # 42 of 60, and every fourth image is inshore
+    figure = charts.plot_precision_recall(charts.pick("mcem-5", ["Base"]), ("inshore", "offshore"))
+    assert [ax.get_title() for ax in figure.axes] == ["inshore: 15 ships", "offshore: 45 ships"]
+    assert [ax.lines[0].get_xdata()[-1] for ax in figure.axes] == [11 / 15, 31 / 45]
+    plt.close(figure)
 
 
 @pytest.mark.parametrize(
