@@ -52,6 +52,7 @@ def test_control_points_give_places_within_a_pixel(lon, lat, heading, scattered)
     assert np.abs(found[:, 0]).max() <= 180
     assert_allclose(location.to_pixels(true), SHIPS, atol=0.2)
     assert_allclose(location.metres(SHIPS[1:], SHIPS[:-1]), apart(true[1:], true[:-1]), atol=2)
+    assert location.to_lonlat([]).shape == location.to_pixels([]).shape == (0, 2)  # an empty sea
 
 
 @pytest.mark.parametrize("crs", ["EPSG:4326", rasterio.CRS()])
