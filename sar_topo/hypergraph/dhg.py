@@ -21,7 +21,7 @@ def to_dhg(hg: Structure) -> Any:
     try:
         import dhg
     except ImportError as error:
-        raise ImportError('to_dhg needs DHG: run pip install ".[dhg]" in a clone') from error
+        raise ImportError('to_dhg needs DHG: run pip install "sar_topo[dhg]"') from error
 
     if hg.membership is not None and (hg.membership != 1).any():
         raise ValueError("DHG cannot hold soft memberships; to_pyg keeps them")

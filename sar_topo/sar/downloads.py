@@ -12,13 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sar_topo import settings
 from sar_topo.files import InputError, PathLike, as_path
 from sar_topo.sar.archives import is_vacant, new_folder, unpack
 from sar_topo.sar.datasets import HOME_PAGES, open_dataset
 from sar_topo.sar.folders import list_files
 from sar_topo.sar.labels import outline_mark
 from sar_topo.sar.simulated import cached_simulated, write_simulated
+from sar_topo.settings import get_settings
+from sar_topo.shipped import ASSETS
 
 if TYPE_CHECKING:
     import pooch
@@ -32,7 +33,7 @@ SSDD_URL = (
 
 def ssdd_files() -> tuple[dict[str, str], set[str]]:
     """The SHA-256 of each of SSDD's files, by its path under `SSDD_URL`, and the inshore paths."""
-    text = (Path(settings.__file__).parent / "assets" / "ssdd_files.txt").read_text("utf-8")
+    text = (ASSETS / "ssdd_files.txt").read_text("utf-8")
     rows = [line.split() for line in text.splitlines() if not line.startswith("#")]
     return {row[0]: row[1] for row in rows}, {row[0] for row in rows if row[2:] == ["inshore"]}
 
@@ -170,7 +171,7 @@ def get_dataset(
     name = name.lower() if name.lower() in (*HOME_PAGES, "simulated") else name
     if not re.fullmatch(r"\w[\w. -]*", name):
         raise InputError(f"{name!r}: a data set's name is one word such as ssdd, not a path")
-    target = settings.get_settings().data / name if folder is None else as_path(folder).absolute()
+    target = get_settings().data / name if folder is None else as_path(folder).absolute()
     if archive is not None:
         _unpack_dataset(name, as_path(archive), target)
     elif name == "simulated":

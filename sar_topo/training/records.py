@@ -10,7 +10,6 @@ import platform
 import re
 import shutil
 import subprocess
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ def describe_code() -> dict[str, str | None]:
         ).stdout.strip()
     return {
         "commit": commit or None,
-        "sar_topo": version("sar_topo"),
+        "sar_topo": sar_topo.__version__,
         "torch": str(torch.__version__),
     }
 

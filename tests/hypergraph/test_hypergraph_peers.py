@@ -83,7 +83,7 @@ def test_what_dhg_cannot_hold_is_refused(random_hypergraph, monkeypatch):
     with pytest.raises(ValueError, match="no vertices"):
         random_hypergraph(0, 0).to_dhg()
     monkeypatch.setitem(sys.modules, "dhg", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[dhg\]"'):
+    with pytest.raises(ImportError, match=r'pip install "sar_topo\[dhg\]"'):
         random_hypergraph().to_dhg()
 
 
