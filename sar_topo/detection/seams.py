@@ -31,13 +31,9 @@ def judge_view(boxes: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
 # %% ../../nbs/6_detection/18_seams.ipynb #85d767d8
 def points_in_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Every pair `(P, 2)` of the index of a point `(N, 2)` and of a box `(M, 4)` that holds it."""
-    from scipy.spatial import KDTree
+    import shapely
 
-    middles, halves = centres(boxes), (boxes[:, 2:] - boxes[:, :2]) / 2
-    near = KDTree(points).query_ball_point(middles, halves.max(axis=1), np.inf)
-    pairs = np.array([(p, box) for box, some in enumerate(near) for p in some], int).reshape(-1, 2)
-    point, box = pairs.T
-    return pairs[(np.abs(points[point] - middles[box]) <= halves[box]).all(axis=1)]
+    return shapely.STRtree(shapely.box(*boxes.T)).query(shapely.points(points)).T
 
 
 # %% ../../nbs/6_detection/18_seams.ipynb #e28b0d0f
