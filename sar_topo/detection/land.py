@@ -94,6 +94,11 @@ class Land:
     area: Any = None  # a shapely area in pixels, or None if nothing is
     frame: Any = None  # the raster's outline
 
+    @property
+    def share(self) -> float:
+        """How much of the raster it is, from 0 to 1."""
+        return 0.0 if self.area is None else (self.area & self.frame).area / self.frame.area
+
     def inland(self, xy: ArrayLike) -> np.ndarray:
         """Which of `(N, 2)` pixels are inland, `(N,)`."""
         points = np.asarray(xy, np.float64).reshape(-1, 2)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image
 
-from sar_topo.detection.sightings import THUMBNAIL, Sightings, to_grey
+from sar_topo.detection.sightings import THUMBNAIL, Sightings, describe_land, to_grey
 from sar_topo.detection.tables import measurements
 from sar_topo.sar.detections import printable
 from sar_topo.shipped import ASSETS
@@ -48,6 +48,7 @@ def _block(found: Sightings) -> str:
         "facts": found.facts.provenance(),
         "tiles": [int(found.facts.tiles), int(found.facts.tiles_skipped)],
         "located": found.positions is not None,
+        "land": describe_land(found.facts.dropped_on_land, found.facts.inland),
         "classes": [printable(kind) for kind in found.classes],
         "rows": [[label, *numbers] for label, numbers in rows],
         "picture": None if found.image is None else data_url(to_grey(found.image), 80),

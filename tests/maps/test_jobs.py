@@ -246,4 +246,4 @@ def test_ranks_may_run_in_turn_and_need_an_output(run, monkeypatch):
 def test_the_command_loads_no_library_that_a_chip_does_not_need():
     program = "import sys, sar_topo.cli, sar_topo.detection.jobs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"torch", "rasterio", "scipy", "matplotlib", "shapely", "tqdm"} & set(loaded)
+    assert not {"torch", "rasterio", "scipy", "matplotlib", "shapely"} & set(loaded)

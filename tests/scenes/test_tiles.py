@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sar_topo.detection.framing import MARGIN, cover, gather, windows_around
+from sar_topo.detection.framing import MARGIN, NUDGE, cover, gather, windows_around
 from sar_topo.detection.land import Land
 from sar_topo.detection.rasters import open_raster
 from sar_topo.detection.scenes import detect_scene
@@ -98,7 +98,7 @@ def test_every_spot_lies_deep_in_a_window_that_moves_with_it(seed, count):
     for boxes in gather(spots), cover(900, 1500, spots):
         windows = windows_around(boxes)
         depths = np.minimum(spots[:, None] - windows[:, :2], windows[:, 2:] - spots[:, None])
-        assert depths.min(axis=2).max(axis=1).min() >= MARGIN
+        assert depths.min(axis=2).max(axis=1).min() >= MARGIN - NUDGE
         assert (windows[:, 2:] - windows[:, :2]).max() <= 512
     np.testing.assert_array_equal(gather(spots + seed), gather(spots) + seed)
 

@@ -159,7 +159,7 @@ function showImage(place) {
     ["Size", `${width.toLocaleString("en")} × ${height.toLocaleString("en")} pixels`],
     ["Band", `${facts.band || "pixels"}, read as ${facts.units}`],
     ["Scaling", facts.scaling],
-    ["Land", image.located ? `${facts.dropped_on_land} dropped inland` : "unknown: the image has no location"],
+    ["Land", image.located ? image.land : "unknown: the image has no location"],
     ["Tiles", tiles > 1 && `${tiles}, of which ${skipped} skipped`],
   ].filter(([, value]) => value);
   $("facts").replaceChildren(...lines.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
