@@ -11,15 +11,24 @@ EXPORT := nbdev-export && \
 	ruff format --quiet sar_topo && \
 	python "$(CURDIR)/.ci/readme.py"
 
-.PHONY: demo test lint fresh lab docs export outputs bench
+.PHONY: demo test test-site test-package lint fresh lab docs dist export outputs bench
 
 demo: .venv/base.stamp  ## find ships in simulated chips
 	@"$(BIN)/sar-topo" demo
 	@echo "To get that command, run: source .venv/bin/activate. For the course, run: make lab"
 
-test: lint fresh  ## everything that CI checks
+test: lint fresh  ## lint, types, a fresh export, every notebook and the tests
 	$(SMOKE) nbdev-test
 	$(SMOKE) pytest --quiet --numprocesses auto --maxprocesses 4
+
+test-site: docs  ## check the site's links, and read every page in Chromium
+	"$(BIN)/pytest" --quiet -m release tests/release/test_site.py
+
+test-package: .venv/dev.stamp  ## install the wheel and the last commit in an empty environment
+	"$(BIN)/pytest" --quiet -m release tests/release/test_package.py
+
+dist: .venv/dev.stamp  ## build the wheel and the sdist in dist/
+	"$(BIN)/python" -m build
 
 lint: .venv/dev.stamp
 	"$(BIN)/ruff" check . .ci
@@ -45,13 +54,16 @@ outputs: export  ## run the notebooks on simulated chips, and save what they sho
 	"$(BIN)/python" .ci/shrink_pictures.py nbs/*.ipynb nbs/*/*.ipynb
 	"$(BIN)/nbdev-clean"
 
-bench: .venv/dev.stamp  ## write sar_topo/assets/timings/; wants an idle machine
-	"$(BIN)/python" benchmarks/mcem.py
-	"$(BIN)/python" benchmarks/hypergraph.py
-	"$(BIN)/python" benchmarks/tlta.py
+bench: .venv/bench.stamp  ## write sar_topo/assets/timings/; wants SSDD and an idle Linux machine
+	OMP_NUM_THREADS=1 "$(BIN)/python" benchmarks/time_to_accuracy.py
+	set -e; for name in inference scenes waits outputs mcem hypergraph; do \
+		"$(BIN)/python" benchmarks/$$name.py; done
+	"$(BIN)/python" benchmarks/tlta.py --data ssdd
+	"$(BIN)/python" benchmarks/waits.py --notebooks
 
 # Quarto is the one on PATH, else conda-forge's if micromamba is there, else its pip installer's.
 docs: .venv/dev.stamp  ## build the site in docs/
+	"$(BIN)/python" .ci/reference.py
 	@if command -v quarto >/dev/null; then run=; \
 	elif command -v micromamba >/dev/null; then \
 		[ -x .venv/quarto/bin/quarto ] || \
@@ -59,6 +71,7 @@ docs: .venv/dev.stamp  ## build the site in docs/
 		run="micromamba run -p ./.venv/quarto"; \
 	else run= && $(INSTALL) quarto-cli || exit; fi; \
 	$$run "$(BIN)/nbdev-docs"
+	@echo "To read it, with search: $(PYTHON) -m http.server --bind 127.0.0.1 --directory docs"
 
 .venv/base.stamp: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11 ...")'
@@ -67,7 +80,7 @@ docs: .venv/dev.stamp  ## build the site in docs/
 	@$(INSTALL) --editable .
 	@touch $@
 
-.venv/course.stamp .venv/dev.stamp: .venv/%.stamp: .venv/base.stamp
+.venv/course.stamp .venv/dev.stamp .venv/bench.stamp: .venv/%.stamp: .venv/base.stamp
 	@echo "Installing the $* extras."
 	@$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -3,8 +3,7 @@ project:
 
 format:
   html:
-    theme: cosmo
-    css: styles.css
+    theme: [cosmo, styles.scss]
     toc: true
     grid:
       body-width: 900px
@@ -20,6 +19,9 @@ website:
     contents:
       - index.ipynb
       - tour.ipynb
+      - course.ipynb
+      - section: "How-tos"
+        contents: "9_howto/*.ipynb"
       - section: "1. SAR"
         contents: "1_sar/*.ipynb"
       - section: "2. Hypergraphs"
@@ -32,13 +34,26 @@ website:
         contents: "5_training/*.ipynb"
       - section: "6. Detection"
         contents: "6_detection/*.ipynb"
-      - section: "Reference"
+      - section: "7. The papers"
+        contents: "7_papers/*.ipynb"
+      - section: "Results"
         contents:
           - model_card.ipynb
           - speed.ipynb
-          - 8_interfaces/01_package.ipynb
+      - section: "Command line"
+        contents:
           - 8_interfaces/04_cli.ipynb
+          - api/cli.qmd
+          - auto: "8_interfaces/0[23]*.ipynb"
           - 0_basics/02_settings.ipynb
-          - 0_basics/01_files.ipynb
+      - section: "API"
+        contents:
+          - auto: "api/[0-9]*.qmd"
+      - section: "Reference"
+        contents: "9_reference/*.ipynb"
+      - section: "Plumbing"
+        contents:
+          - 8_interfaces/01_package.ipynb
+          - auto: "0_basics/0[!2]*.ipynb"
 
 metadata-files: [nbdev.yml]

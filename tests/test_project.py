@@ -4,13 +4,16 @@ import ast
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from sar_topo.cli import app
 from sar_topo.files import InputError
 from sar_topo.settings import get_settings
 
@@ -116,3 +119,19 @@ def test_a_wrong_setting_is_named(write_settings, line):
     write_settings(b"[sar_topo]\n" + line)
     with pytest.raises(InputError, match=r"settings\.ini.*profil"):
         get_settings()
+
+
+def test_every_command_that_a_page_shows_is_one_that_sar_topo_takes():
+    shown = [
+        line
+        for notebook in NOTEBOOKS
+        for text in cells(notebook, "markdown")
+        for block in re.findall(r"(?ms)^```sh\n(.*?)^```", text)
+        for line in re.findall(r"(?m)\bsar-topo (.*)$", block.replace("\\\n", " "))
+    ]
+    assert len(shown) > 20
+    for line in shown:
+        command, words = get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("sar-topo", words)  # parses, and raises on an unknown option

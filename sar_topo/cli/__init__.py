@@ -18,6 +18,7 @@ from typer import Argument, Option
 import sar_topo
 from sar_topo.cli.course import course
 from sar_topo.cli.detect import detect
+from sar_topo.cli.export import export
 from sar_topo.cli.options import Data, Device, Model, say
 from sar_topo.cli.reproduce import reproduce
 from sar_topo.files import InputError, atomic_write
@@ -129,7 +130,7 @@ def evaluate(
 
 
 # %% ../../nbs/8_interfaces/04_cli.ipynb #e7edf8fa
-for command in (reproduce, course):
+for command in (reproduce, export, course):
     app.command()(command)
 
 
