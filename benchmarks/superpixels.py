@@ -1,6 +1,6 @@
 """Time sar_topo's SLIC beside scikit-image's, and score both on SSDD's ship polygons.
 
-    python benchmarks/superpixels.py SSDD_FOLDER    # writes sar_topo/assets/timings/superpixels.json
+    python benchmarks/superpixels.py SSDD_FOLDER    # writes timings/superpixels.json
 
 The folder holds JPEGImages/ and coco/train.json, with polygons. Our defaults were chosen on every
 32nd training image, and those scored here are others. scikit-image is asked for as many segments

@@ -1,7 +1,7 @@
-"""Measure what TLTA costs: its size beside the paper's Table 9, its hypergraphs, and its memory.
+"""Measure what TLTA costs: its size beside the paper's Table 9, its speed, and its memory.
 
-    python benchmarks/tlta.py              # on simulated chips; writes sar_topo/assets/timings/tlta.json
-    python benchmarks/tlta.py --data DIR   # times the training step on a data set of your own
+    python benchmarks/tlta.py              # simulated chips; writes timings/tlta.json
+    python benchmarks/tlta.py --data DIR   # times training and detection on your own data
 
 GFLOPs are for one 800 px image, at two for each multiply-add of a matrix product or convolution.
 The memory is an estimate: the tensors that autograd saves for one image on the CPU, times four,
@@ -14,17 +14,24 @@ import argparse
 import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from timing import machine, save
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from sar_topo.detection.runtime import open_session
+from sar_topo.detection.tlta_graph import tlta_graph
+from sar_topo.mcem.fusion import fuse
 from sar_topo.sar.datasets import open_dataset
 from sar_topo.sar.images import Scaling
 from sar_topo.sar.simulated import write_simulated
+from sar_topo.tlta import model as whole
+from sar_topo.tlta import superpixel_hypergraph
 from sar_topo.tlta.config import CONFIGS
 from sar_topo.tlta.painting import SuperpixelStream
 from sar_topo.tlta.proposal_hypergraphs import PGHGC
@@ -32,6 +39,7 @@ from sar_topo.tlta.soft_hypergraphs import FAHGC
 from sar_topo.training.batches import Pool, View, make_batch
 from sar_topo.training.recipes import RECIPES
 from sar_topo.training.trainer import Trainer, precision_for
+from sar_topo.training.weights import load_weights
 
 TABLE_9 = {"tlta-base": (38, 138), "tlta-i": (43, 169), "tlta-if": (48, 254), "tlta": (55, 286)}
 CPU = torch.device("cpu")
@@ -52,29 +60,37 @@ def size(name, images):
     return row
 
 
-def building_share(pool, warm=10, steps=20):
-    """CPU time of a `tlta-small` step, and the percentages that build each kind of hypergraph."""
-    trainer = Trainer(CONFIGS["tlta-small"].build(), pool, RECIPES["laptop"], CPU)
-    for _ in range(warm):
-        trainer.step(0.1)
+@contextmanager
+def clocked(parts):
+    """A counter of the CPU seconds spent in each of `parts`, {name: (owner, function's name)}."""
     spent = Counter()
 
-    def timed(owner, method, part):
-        work = getattr(owner, method)
-
-        def clocked(*arguments):
+    def timed(part, work):
+        def call(*arguments):
             start = time.process_time()
             result = work(*arguments)
             spent[part] += time.process_time() - start
             return result
 
-        return patch.object(owner, method, clocked)
+        return call
 
-    with (
-        timed(SuperpixelStream, "structure", "superpixels_and_sp_hgc"),
-        timed(FAHGC, "forward", "fa_hgc"),
-        timed(PGHGC, "forward", "pg_hgc"),
-    ):
+    with ExitStack() as patches:
+        for part, (owner, name) in parts.items():
+            patches.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        yield spent
+
+
+def building_share(pool, warm=10, steps=20):
+    """CPU time of a `tlta-small` step, and the percentages that build each kind of hypergraph."""
+    trainer = Trainer(CONFIGS["tlta-small"].build(), pool, RECIPES["laptop"], CPU)
+    for _ in range(warm):
+        trainer.step(0.1)
+    parts = {
+        "superpixels_and_sp_hgc": (SuperpixelStream, "structure"),
+        "fa_hgc": (FAHGC, "forward"),
+        "pg_hgc": (PGHGC, "forward"),
+    }
+    with clocked(parts) as spent:
         start = time.process_time()
         for _ in range(steps):
             trainer.step(0.1)
@@ -82,6 +98,53 @@ def building_share(pool, warm=10, steps=20):
     spent["all"] = spent.total()
     percent = {part: round(100 * seconds / total, 1) for part, seconds in spent.items()}
     return {"step_seconds": round(total / steps, 3), "percent_of_step": percent}
+
+
+def per_chip(work, chips):
+    """CPU milliseconds for each of `chips`, and what `work` gave for them."""
+    start = time.process_time()
+    found = [work(chip) for chip in chips]
+    return round(1000 * (time.process_time() - start) / len(chips), 1), found
+
+
+def inference(model, chips, min_score):
+    """From scaled pixels to boxes, warm, on one thread: torch, by parts, and the ONNX graph."""
+    start = time.process_time()
+    graph = tlta_graph(model).SerializeToString()
+    exporting = time.process_time() - start
+    session, fused = open_session(graph, threads=1), fuse(model)
+    fused.to(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def in_torch(chip):
+        return fused.predict(torch.from_numpy(chip), min_score)[0]["boxes"].numpy()
+
+    def in_onnx(chip):
+        return session.run(None, {"image": chip, "min_score": np.array(min_score, np.float32)})[0]
+
+    in_torch(chips[0]), in_onnx(chips[0])
+    parts = {
+        "slic": (superpixel_hypergraph, "slic"),
+        "sp_hgc": (superpixel_hypergraph, "nested_hyperedges"),
+        "swin_and_f_lta": (fused.proposer.backbone, "forward"),
+        "ppn": (fused.proposer.ppn, "forward"),
+        "select": (whole, "select"),
+        "proposal_level": (fused.proposal_level, "forward"),
+        "decoder": (fused.decoder, "forward"),
+    }
+    with clocked(parts) as spent:
+        torch_ms, expected = per_chip(in_torch, chips)
+    onnx_ms, found = per_chip(in_onnx, chips)
+    pairs = zip(found, expected, strict=True)
+    same = [a.shape == b.shape and np.allclose(a, b, rtol=0, atol=0.01) for a, b in pairs]
+    return {
+        "chips": len(chips),
+        "chips_with_the_same_boxes": sum(same),  # to a hundredth of a pixel
+        "torch_ms": torch_ms,
+        "onnx_ms": onnx_ms,
+        "torch_ms_by_part": {part: round(1000 * s / len(chips), 1) for part, s in spent.items()},
+        "export_seconds": round(exporting, 1),
+    }
 
 
 def memory(images, targets, batch=4):
@@ -111,10 +174,14 @@ def main():
         dataset = open_dataset(data or write_simulated(Path(scratch) / "simulated"))
         pool = Pool(dataset.split("train"), Scaling())
         images, targets = make_batch(pool, View("whole", 800, 1), seed=0, first=0)
+        shipped = load_weights("tlta-small-ssdd")
+        chips = [shipped.scaling(s.read())[None, None] for s in dataset.split("test")[:48]]
         results = {
             "data": dataset.name,
-            "machine": machine("timm") | {"precision": precision_for(CPU)},
+            "machine": machine("timm", "onnxruntime") | {"precision": precision_for(CPU)},
             "tlta_small_step": building_share(pool),
+            "tlta_small_inference": inference(shipped.model, chips, shipped.threshold),
+            "tlta_inference_untrained": inference(CONFIGS["tlta"].build().eval(), chips[:3], 0.005),
             "tlta_memory_at_800_px": memory(images, targets),
             "sizes_at_800_px": [size(name, images) for name in [*TABLE_9, "tlta-small"]],
         }
