@@ -20,7 +20,7 @@ from sar_topo.detection.geojson import no_location
 from sar_topo.detection.inputs import check_not_input, find_inputs
 from sar_topo.detection.results import Findings, check_output, save_findings
 from sar_topo.detection.resuming import Shelf
-from sar_topo.detection.sightings import describe_land
+from sar_topo.detection.sightings import describe_giants, describe_land
 from sar_topo.detection.tables import csv_text
 from sar_topo.files import InputError, PathLike, as_path
 from sar_topo.sar.detections import in_words
@@ -45,6 +45,7 @@ class Tally:
     failed: int = 0
     located: int = 0
     dropped_on_land: int = 0
+    giants: int = 0
     inland: float = 0.0  # the sum of the images' shares
     found: Counter[str] = field(default_factory=Counter)  # by class
     readings: Counter[str] = field(default_factory=Counter)  # bands, units and scalings
@@ -56,6 +57,7 @@ class Tally:
         self.located += found.positions is not None
         self.dropped_on_land += found.facts.dropped_on_land
         self.inland += found.facts.inland
+        self.giants += found.giants()
         self.found += found.counts()
         self.readings[found.facts.reading()] += 1
 
@@ -64,6 +66,7 @@ class Tally:
         parts = [f"{in_words(self.found)} in {in_words({'image': self.images})}"]
         parts += [f"{n} with " * several + reading for reading, n in self.readings.items()]
         land = describe_land(self.dropped_on_land, self.inland / max(self.located, 1))
+        land += describe_giants(self.giants)
         parts += [land if self.located else "no location, so none dropped inland"]
         parts += [f"{self.reused:,} already finished"] * bool(self.reused)
         return "; ".join(parts + [f"{self.failed:,} left out"] * bool(self.failed))

@@ -19,6 +19,9 @@ from sar_topo.detection import jobs
 from sar_topo.detection.batch import Batch, Options, detect_each
 from sar_topo.detection.detector import Detector, load
 from sar_topo.detection.inputs import find_inputs
+from sar_topo.detection.jobs import Tally
+from sar_topo.detection.results import Findings
+from sar_topo.detection.sightings import SceneFacts
 from sar_topo.detection.simulated_scene import write_scene
 from sar_topo.sar.simulator import simulate
 
@@ -247,3 +250,12 @@ def test_the_command_loads_no_library_that_a_chip_does_not_need():
     program = "import sys, sar_topo.cli, sar_topo.detection.jobs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "rasterio", "scipy", "matplotlib", "shapely"} & set(loaded)
+
+
+@pytest.mark.parametrize(("longest", "warned"), [(400, False), (12_000, True)])
+def test_an_island_taken_for_a_ship_is_pointed_out(longest, warned):
+    boxes, places = np.array([[0, 0, 9, 9], [20, 20, 29, 29]]), np.zeros((2, 2))
+    about = {"facts": SceneFacts(50, 50), "positions": places, "lengths": [longest, 90]}
+    found, tally = Findings(boxes, np.array([0.9, 0.8]), np.zeros(2), **about), Tally()
+    tally.add(found, reused=False)
+    assert [("; 1 over 1 km long" in line) for line in (found.method(), str(tally))] == [warned] * 2
