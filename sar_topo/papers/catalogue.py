@@ -193,6 +193,9 @@ def draw(*names: str, profile: str | None = None) -> Tables:
         parts = _parts(name, table_profile(profile))
         for n, (printed, part) in enumerate(parts):
             last = printed not in [later for later, _ in parts[n + 1 :]]
-            notes = (*part.notes, *(f"Caution: {text}" for text in errata(printed) if last))
+            notes = (
+                *part.notes,
+                *(f"On the paper's table: {text}" for text in errata(printed) if last),
+            )
             tables.append(part._replace(title=f"{heading}: {part.title}", notes=notes))
     return Tables(tables)

@@ -129,7 +129,7 @@ def plot_training(results: dict[str, Result]) -> Figure:
             losses = [(row["epoch"], sum(row.values()) - row["epoch"]) for row in curves["loss"]]
             left.plot(*zip(*losses, strict=True), f"C{n}", label=None if k else label)
             scores = [(row["epoch"], row["AP"]) for row in curves["validation"]]
-            right.plot(*zip(*scores, strict=True), f"C{n}o-", markersize=3)
+            right.plot(*zip(*scores, strict=True), f"C{n}o:", markersize=4, linewidth=0.8)
     for ax, label in ((left, "training loss"), (right, "validation AP (%)")):
         ax.set(xlabel="epoch", ylabel=label)
         if not results:
