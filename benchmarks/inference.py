@@ -48,7 +48,8 @@ def race(contenders, paths, turn=8):
     times = {name: [] for name in contenders}
     for start in range(0, len(paths), turn):
         for name, work in contenders.items():
-            work(paths[start - 1])  # wakes its threads, while the last contender's fall asleep
+            time.sleep(0.1)  # the last contender's threads spin for a while before they sleep
+            work(paths[start - 1])  # wakes this one's
             times[name] += [seconds(work, path) for path in paths[start : start + turn]]
     return {name: round(1000 * mean(spent), 1) for name, spent in times.items()}
 
@@ -123,7 +124,7 @@ def against_peers(folder, samples):
         rows[name] = accuracy(samples, found) | {"setting": setting}
         folders[name] = seconds(lambda predict=predict: predict(chips, conf=0.25))
     works = {"sar_topo": detector.detect} | {name: work for name, (work, _) in rivals.items()}
-    for name, ms in race(works, paths[::2]).items():
+    for name, ms in race(works, paths).items():
         rows[name]["ms"] = ms
     return {"chip": rows, "folder_seconds": {name: round(s, 2) for name, s in folders.items()}}
 

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 # %% ../../nbs/8_interfaces/02_options.ipynb #87d3c2b9
-Model = Annotated[str, Option(help="A shipped name, a run's folder or a .safetensors file.")]
+Model = Annotated[str, Option(help="mcem-ssdd, tlta-small-ssdd, cfar, a run or a weights file.")]
 Data = Annotated[str, Option(help="A name under the data folder, or any labelled folder.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda, ...  [default: from the settings]")]
 

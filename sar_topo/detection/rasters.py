@@ -113,7 +113,8 @@ def _held(
         values[np.ma.getmask(pixels[top:bottom])] = np.nan
         return values
 
-    return Band(height, width, rows, label, counts=holds_counts(pixels.dtype))
+    slab = 64 if width > 1024 else 1024  # a chip is converted in one piece
+    return Band(height, width, rows, label, counts=holds_counts(pixels.dtype), slab=slab)
 
 
 # %% ../../nbs/6_detection/06_rasters.ipynb #861d0621

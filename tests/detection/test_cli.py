@@ -142,7 +142,8 @@ def test_the_shipped_weights_score_on_ssdd_what_their_card_says(run, real_data):
         (Path(sar_topo.__file__).parent / "assets/records/mcem-ssdd.json").read_text()
     )
     assert ours["AP"] >= 60
-    assert ours["AP"] == pytest.approx(card["metrics"]["test"]["AP"], abs=0.1)
+    for name in "AP", "inshore_AP":  # the card's are for float32, and the default is int8
+        assert ours[name] == pytest.approx(card["metrics"]["test"][name], abs=0.5)
 
 
 def test_train_then_evaluate_then_detect(run):

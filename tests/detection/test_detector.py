@@ -42,6 +42,12 @@ def test_a_small_ship_is_found_whatever_the_images_size(detector, side):
     np.testing.assert_allclose(found.boxes.reshape(2, 2).mean(0), [56, 63], atol=2)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("box", [(700, 300, 712, 304), (333, 555, 337, 567)])
+def test_a_thin_ship_in_a_scene_is_not_left_between_the_models_cells(detector, box, seed):
+    assert len(detector.detect(sea_with_ship((900, 1000), box, seed))) == 1
+
+
 def test_the_same_pixels_in_any_container_give_the_same_ships(detector, tmp_path):
     chip = sar_topo.simulate(1, ships=3, coast=False)
     pixels = (30 * chip.image).clip(0, 255).astype(np.uint8)
