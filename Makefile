@@ -25,7 +25,7 @@ test-site: docs  ## check the site's links, and read every page in Chromium
 	"$(BIN)/pytest" --quiet -m release tests/release/test_site.py
 
 test-package: .venv/dev.stamp  ## install the wheel and the last commit in an empty environment
-	"$(BIN)/pytest" --quiet -m release tests/release/test_package.py
+	"$(BIN)/pytest" --quiet -m "release and not slow" tests/release/test_package.py
 
 dist: .venv/dev.stamp  ## build the wheel and the sdist in dist/
 	"$(BIN)/python" -m build

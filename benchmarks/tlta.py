@@ -136,7 +136,10 @@ def inference(model, chips, min_score):
         torch_ms, expected = per_chip(in_torch, chips)
     onnx_ms, found = per_chip(in_onnx, chips)
     pairs = zip(found, expected, strict=True)
-    same = [a.shape == b.shape and np.allclose(a, b, rtol=0, atol=0.01) for a, b in pairs]
+    same = [  # in any order, since an untrained model's scores all but tie
+        a.shape == b.shape and np.allclose(np.sort(a, 0), np.sort(b, 0), rtol=0, atol=0.01)
+        for a, b in pairs
+    ]
     return {
         "chips": len(chips),
         "chips_with_the_same_boxes": sum(same),  # to a hundredth of a pixel

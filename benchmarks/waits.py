@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -105,15 +104,19 @@ def calls(folder, chip):
     return spent
 
 
+def notebook_seconds(path):
+    """The processor's time for a notebook, on one thread in a process of its own."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("SAR_TOPO")}
+    settings = kept | {"SAR_TOPO_PROFILE": "smoke", "OMP_NUM_THREADS": "1"}
+    before = sum(os.times()[2:4])
+    process("nbdev-test", "--n-workers=0", path, env=settings)()
+    return round(sum(os.times()[2:4]) - before, 1)
+
+
 def notebooks():
-    """Seconds for each notebook in a process of its own, on one thread, two at a time."""
-    settings = os.environ | {"SAR_TOPO_PROFILE": "smoke", "OMP_NUM_THREADS": "1"}
     paths = sorted([*NOTEBOOKS.glob("*.ipynb"), *NOTEBOOKS.glob("[0-9]*/*.ipynb")])
-    works = [process("nbdev-test", "--n-workers=0", path, env=settings) for path in paths]
-    with ThreadPoolExecutor(2) as pool:
-        spent = pool.map(seconds, works)
     names = (path.relative_to(NOTEBOOKS).with_suffix("").as_posix() for path in paths)
-    return {name: round(s, 1) for name, s in zip(names, spent, strict=True)}
+    return dict(zip(names, map(notebook_seconds, paths), strict=True))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class Editor:
         graph = self.model.graph
         self.makers = {name: node for node in graph.node for name in node.output}
         self.constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
-        shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.value_info}
+        shapes = {x.name: x.type.tensor_type.shape.dim for x in (*graph.input, *graph.value_info)}
         self.widths = {name: dims[1].dim_value for name, dims in shapes.items() if len(dims) == 4}
         self.nodes: list[NodeProto] = []
 

@@ -1,5 +1,6 @@
 """The wheel and a git URL, installed in an empty environment. `make test-package` runs this."""
 
+import ast
 import json
 import os
 import subprocess
@@ -95,7 +96,29 @@ def student(user):
     return user
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_the_course_extra_has_all_that_the_notebooks_import(student):
+    trees = [
+        ast.parse("".join(cell["source"]))
+        for name in NOTEBOOKS
+        for cell in json.loads((student.folder / "course" / name).read_bytes())["cells"]
+        if cell["cell_type"] == "code"
+    ]
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    lines = {ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)}
+    assert len(lines) > 100
+    (student.folder / "imports.py").write_text("\n".join(sorted(lines)))
+    student.run("python", "imports.py", ORT_DISABLE_TELEMETRY="1")
+
+
+# `make test` runs every notebook. Here run the pages at the top and the last of each folder, and
+# the others with `pytest -m "release and slow"`.
+LAST = {name.split("/")[0]: name for name in NOTEBOOKS}.values()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in LAST)) for name in NOTEBOOKS],
+)
 def test_a_copied_notebook_runs_alone_in_a_fresh_kernel(student, name):
     printed = student.run("jupyter-execute", f"course/{name}", SAR_TOPO_PROFILE="smoke")
     assert "Executing notebook" in printed
