@@ -22,8 +22,9 @@ from sar_topo.sar.detections import Detections
 from sar_topo.sar.images import Scaling
 from sar_topo.training.finder import Finder, Found
 
-# %% ../../nbs/6_detection/26_compiled.ipynb #50126d9f
-T, R = TypeVar("T"), TypeVar("R")
+# %% ../../nbs/6_detection/26_compiled.ipynb #042d7889
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:

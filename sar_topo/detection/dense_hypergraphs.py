@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ["DenseProposalLevel", "dense_hgcb", "dense_smooth", "ranked", "shuffled_rows"]
 
-# %% ../../nbs/6_detection/29b_dense_hypergraphs.ipynb #2c76e18c
+# %% ../../nbs/6_detection/29b_dense_hypergraphs.ipynb #5b8fec72
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -57,7 +59,8 @@ class DenseProposalLevel(nn.Module):
 
     def __init__(self, level: ProposalLevel) -> None:
         super().__init__()
-        self.construct, self.blocks = level.construct, level.blocks
+        self.construct = level.construct
+        self.blocks: Any = level.blocks
 
     def forward(self, regions: Tensor, logits: Tensor) -> Tensor:
         features = self.construct.features(regions)[0].double()

@@ -86,8 +86,9 @@ class Detector:
             else:
                 skip_water &= not isinstance(self.finder, CFAR)  # its rate is for every pixel
                 found = detect_scene(self.finder, raster, ashore, least, skip_water, progress)
-        named = isinstance(source, str | os.PathLike)
-        return replace(found, name=Path(source).name) if named else found
+        if isinstance(source, str | os.PathLike):
+            return replace(found, name=Path(source).name)
+        return found
 
     def read_chip(
         self, path: PathLike, band: str | int | None = None, units: str | None = None

@@ -115,7 +115,7 @@ def quantise(model: onnx.ModelProto, ranges: Mapping[str, Sequence[float]]) -> o
     editor = Quantiser(model)
     gates = {n.output[0]: n.input[0] for n in model.graph.node if n.op_type == "Sigmoid"}
     for node in editor.model.graph.node:
-        first, second, *_ = *node.input, "", ""
+        first, second = [*node.input, "", ""][:2]
         if node.op_type == "Conv" and second in ranges:
             _convolve(editor, node, ranges[second])
         elif node.op_type == "Mul" and first in editor.coded and gates.get(second) == first:

@@ -53,7 +53,7 @@ def _report(
 ) -> Findings:
     """Cut boxes to the raster, drop those inland, and add all that the raster knows."""
     seen = replace(seen, boxes=seen.boxes.clip(0, [raster.width, raster.height] * 2))
-    seen = seen.select((seen.boxes[:, 2:] > seen.boxes[:, :2]).all(axis=1))
+    seen = seen.select(np.flatnonzero((seen.boxes[:, 2:] > seen.boxes[:, :2]).all(axis=1)))
     ships, location = seen.select(~land.inland(centres(seen.boxes))), raster.location
     facts = replace(facts, dropped_on_land=len(seen) - len(ships), inland=land.share)
     return Findings(

@@ -77,7 +77,8 @@ def search(
 ) -> Measured:
     """What scores `min_score` or more in the square `(N, 4)` windows, with each ship once."""
     hint = finder.threshold / 2  # part of a ship scores less than the whole would
-    parts = [measure(Detections(*np.empty((3, 0)), finder.classes, np.zeros((1, 1))))]
+    none = np.empty(0)
+    parts = [measure(Detections(none, none, none, finder.classes, np.zeros((1, 1))))]
     for look in range(1, LOOKS + 1):
         again = [np.empty((0, 4))]
         for window, found in _look(finder, raster, windows, min(min_score, hint), progress):

@@ -96,7 +96,7 @@ def _coco_match(sample: Sample, found: Detections, label: int) -> tuple[np.ndarr
     verdicts = -sized[:, None].repeat(len(_IOUS), 1).astype(np.int8)
     overlap = box_iou(found.boxes[mine], sample.boxes[own])
     taken = np.zeros((len(_SIZES), len(_IOUS), len(areas)), bool)
-    for n in (overlap >= 0.5).any(1).nonzero()[0]:
+    for n in np.flatnonzero((overlap >= 0.5).any(1)):
         free = (overlap[n] >= _IOUS[:, None]) & ~taken
         appeal = free * (overlap[n] + counted[:, None])  # a ship of the right size comes first
         size, iou = free.any(2).nonzero()
