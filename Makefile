@@ -71,6 +71,7 @@ docs: .venv/dev.stamp  ## build the site in docs/
 		run="micromamba run -p ./.venv/quarto"; \
 	else run= && $(INSTALL) quarto-cli || exit; fi; \
 	$$run "$(BIN)/nbdev-docs"
+	"$(BIN)/python" .ci/offline.py
 	@echo "To read it, with search: $(PYTHON) -m http.server --bind 127.0.0.1 --directory docs"
 
 .venv/base.stamp: pyproject.toml constraints.txt

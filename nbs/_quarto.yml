@@ -10,6 +10,8 @@ format:
       margin-width: 200px
     html-math-method: mathml
 
+filters: [fold_imports.lua]
+
 website:
   search: true
   page-navigation: true
@@ -44,16 +46,23 @@ website:
         contents:
           - 8_interfaces/04_cli.ipynb
           - api/cli.qmd
-          - auto: "8_interfaces/0[23]*.ipynb"
+          - 8_interfaces/03_detect.ipynb
+          - 8_interfaces/03b_reproduce.ipynb
+          - 8_interfaces/03c_export.ipynb
+          - 8_interfaces/03d_course.ipynb
           - 0_basics/02_settings.ipynb
       - section: "API"
-        contents:
-          - auto: "api/[0-9]*.qmd"
+        contents: "api/*_*.qmd"
       - section: "Reference"
         contents: "9_reference/*.ipynb"
       - section: "Plumbing"
         contents:
           - 8_interfaces/01_package.ipynb
-          - auto: "0_basics/0[!2]*.ipynb"
+          - 8_interfaces/02_options.ipynb
+          - 0_basics/01_files.ipynb
+          - 0_basics/03_assets.ipynb
+          - 0_basics/04_diagrams.ipynb
+          - 0_basics/05_sliders.ipynb
+          - 0_basics/06_tables.ipynb
 
 metadata-files: [nbdev.yml]

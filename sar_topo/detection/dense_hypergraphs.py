@@ -47,7 +47,7 @@ def shuffled_rows(h: Tensor) -> Tensor:
 
 # %% ../../nbs/6_detection/29b_dense_hypergraphs.ipynb #56e50451
 def ranked(scores: Tensor) -> Tensor:
-    """The order of the last axis, best first and ties by index, for scores within ±2**16."""
+    """The order of the last axis, best first and ties by index, for scores within ±65,536."""
     count = scores.shape[-1]
     keys = (scores * 2**32).round().long() * count - torch.arange(count)
     return keys.argsort(-1, descending=True)

@@ -78,5 +78,6 @@ def draw_diagram(
         _draw_path(ax, path, boxes, frames)
     kinds = {box[3] for box in boxes.values()}
     key = [Patch(fc=fill, ec="0.3", label=kind) for kind, fill in COLOURS.items() if kind in kinds]
-    ax.legend(handles=key, loc="lower center", ncols=4, frameon=False, handlelength=1, borderpad=0)
+    style = {"ncols": 4, "frameon": False, "handlelength": 1, "borderpad": 0}
+    ax.legend(handles=key, loc="lower center", **style).set_visible(len(key) > 1)
     plt.show()

@@ -10,17 +10,22 @@ from shutil import which
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from nbdev.doclinks import nbpath2html
 from playwright.sync_api import sync_playwright
 
 pytestmark = pytest.mark.release
 CHECKOUT = Path(__file__).parents[2]
 SITE = CHECKOUT / "docs"
 SOURCES = ["*.ipynb", "[0-9]*/*.ipynb", "api/*.qmd"]
-PAGES = sorted(
-    path.relative_to(CHECKOUT / "nbs").with_suffix(".html").as_posix()
+IN_ORDER = sorted(
+    path.relative_to(CHECKOUT / "nbs")
     for pattern in SOURCES
     for path in (CHECKOUT / "nbs").glob(pattern)
 )
+PAGES = [  # nbdev takes the number off a notebook's name
+    (nbpath2html(path) if path.suffix == ".ipynb" else path.with_suffix(".html")).as_posix()
+    for path in IN_ORDER
+]
 
 
 class Page(HTMLParser):
@@ -47,6 +52,7 @@ def test_no_link_is_dead(pages):
     for path, page in pages.items():
         for link in (link for link in map(urlsplit, page.links) if not link.scheme):
             target = (path.parent / unquote(link.path)).resolve() if link.path else path
+            target = target / "index.html" if target.is_dir() else target
             anchors = pages[target].ids if target in pages else set()
             found = target.is_file() and target.suffix != ".ipynb"
             if not found or (link.fragment and unquote(link.fragment) not in anchors):
@@ -56,9 +62,9 @@ def test_no_link_is_dead(pages):
 
 def test_the_sidebar_has_every_page_and_the_parts_in_reading_order(pages):
     sidebar = pages[SITE / "index.html"].sidebar
-    assert sorted(set(sidebar)) == PAGES
-    chapters = [name for name in sidebar if re.match("[1-7]_", name)]
-    assert chapters == sorted(chapters)
+    assert sorted(set(sidebar)) == sorted(PAGES)
+    in_sidebar, in_course = ([n for n in x if re.match("[1-7]_", n)] for x in (sidebar, PAGES))
+    assert in_sidebar == in_course
 
 
 class Quiet(SimpleHTTPRequestHandler):
