@@ -38,7 +38,8 @@ def test_the_archives_are_small_and_whole(dist):
         assert path.name.startswith("sar_topo-") and path.stat().st_size < 30e6
     package = CHECKOUT / "sar_topo"
     wanted = {path.relative_to(CHECKOUT).as_posix() for path in package.glob("assets/*/*")}
-    wanted |= {"sar_topo/py.typed", *(f"sar_topo/checkout/nbs/{name}" for name in NOTEBOOKS)}
+    wanted |= {"sar_topo/py.typed", "sar_topo/checkout/settings.ini"}
+    wanted |= {f"sar_topo/checkout/nbs/{name}" for name in NOTEBOOKS}
     assert wanted - set(ZipFile(dist[".whl"]).namelist()) == set()
 
 
@@ -52,7 +53,8 @@ class User:
 
     def run(self, program, *arguments, **variables):
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("SAR_TOPO", "PYTHON"))}
-        variables = kept | {"PATH": f"{self.bin}{os.pathsep}{kept['PATH']}"} | variables
+        path = f"{self.bin}{os.pathsep}{kept['PATH']}"
+        variables = kept | {"PATH": path, "OMP_NUM_THREADS": "1"} | variables
         command = [self.bin / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()[-3000:]
