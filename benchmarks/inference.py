@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 import yolo
-from timing import machine, save
+from timing import machine, save, seconds
 
 import sar_topo
 from sar_topo.detection.compiled import Compiled, pack
@@ -35,12 +35,6 @@ sys.modules["openvino_telemetry"] = None
 import_runtime()
 MODEL, CORES, BIN = "mcem-ssdd", usable_cores(), Path(sys.executable).parent
 MOST = int(sys.argv[1]) if len(sys.argv) > 1 else None
-
-
-def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 def race(contenders, paths, turn=8):

@@ -15,6 +15,13 @@ from sar_topo.training.records import describe_hardware
 RESULTS = ASSETS / "timings"
 
 
+def seconds(work, *arguments):
+    """The time of one call, by the clock."""
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
 def medians(contenders, turns=9, seconds=2.5):
     """Milliseconds a call, for warm functions that take turns of at least 20 ms.
 

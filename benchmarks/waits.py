@@ -10,7 +10,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
-from timing import machine, save
+from timing import machine, save, seconds
 
 import sar_topo
 from sar_topo.detection.simulated_scene import write_scene
@@ -27,16 +26,10 @@ from sar_topo.sar.images import Scaling
 BIN, NOTEBOOKS = Path(sys.executable).parent, Path(__file__).parents[1] / "nbs"
 
 
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return round(time.perf_counter() - start, 3)
-
-
 def usual(work, turns=3):
     """The median seconds of some calls, after one that fills the caches."""
     work()
-    return median(seconds(work) for _ in range(turns))
+    return round(median(seconds(work) for _ in range(turns)), 3)
 
 
 def process(program, *arguments, **options):
