@@ -24,6 +24,7 @@ from sar_topo.files import InputError
 # %% ../../nbs/1_sar/00b_amplitude.ipynb #127caf2e
 DECIBEL_RANGE = 90  # no radar measures this far below 0 dB, so a lower value is a fill
 _LOUDEST = 97  # decibels, just above the largest 16-bit count
+_SAY_WHICH = "save it as 16-bit amplitudes, or tell `detect` what it holds with --units"
 
 
 def negative_share(values: np.ndarray) -> float:
@@ -40,7 +41,7 @@ def _is_decibels(values: np.ndarray, name: str) -> bool:
     if share < 0.6 or np.median(values[(values != 0) & (values > values.min())]) < -DECIBEL_RANGE:
         raise InputError(
             f"{name}: its values, {share:.0%} of them negative, are neither amplitudes nor plain"
-            " decibels; convert it, or say which it holds with --units"
+            f" decibels; {_SAY_WHICH}"
         )
     return True
 
@@ -118,15 +119,14 @@ def find_units(values: np.ndarray, name: str, mapped: bool = False) -> str:
     speckled = spread > 0.1
     if speckled and lean >= 1.1:
         return "amplitude"
-    picture = any(white / 255 <= median <= peak <= white for white in (1, 255))
-    if (speckled and not picture and (peak > 100 * median or spread > 0.9)) or (
-        mapped and median < 1
-    ):
+    picture = any(median >= white / 255 and 0.8 <= peak / white <= 1 for white in (1, 255))
+    squared = peak > (20 if spread > 0.45 else 100) * median or spread > 0.9
+    if (speckled and squared and not picture) or (mapped and median < 1):
         return "power"
     if peak > 1000 * median:
         raise InputError(
             f"{name}: has no speckle to tell amplitude from power by, and its peak is"
-            f" {peak / median:,.0f} times its median; say which it holds with --units"
+            f" {peak / median:,.0f} times its median; {_SAY_WHICH}"
         )
     return "amplitude"
 

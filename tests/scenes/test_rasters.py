@@ -90,6 +90,16 @@ def test_float_amplitudes_for_training_are_left_alone(seed):
         assert_array_equal(read_image(stored), stored)
 
 
+@pytest.mark.parametrize("looks", [1, 2, 4.4])
+@pytest.mark.parametrize("sea", [0.005, 0.02, 3.0])
+@pytest.mark.parametrize("decibels", [14, 18, 30])
+def test_power_with_one_faint_or_bright_ship_is_read_as_power(looks, sea, decibels):
+    power = sea * np.random.default_rng(0).gamma(looks, 1 / looks, (256, 256))
+    power[100:106, 80:110] = sea * 10 ** (decibels / 10)
+    for stored in power, np.sqrt(power):
+        assert_allclose(read_image(stored), np.sqrt(power), rtol=1e-5)
+
+
 def test_real_chips_as_floats_are_left_alone(real_data):
     for path in sorted(real_data.glob("ssdd/JPEGImages/*"))[::40]:
         grey = Image.fromarray(read_image(path))
