@@ -11,13 +11,13 @@ from typing import Annotated
 
 from typer import Option
 
-from sar_topo.cli.options import Model, say
+from sar_topo.cli.options import say
 
 
 # %% ../../nbs/8_interfaces/03c_export.ipynb #499a3102
 def export(
     out: Annotated[Path, Option(help="The .onnx file to write.")],
-    model: Model = "mcem-ssdd",
+    model: Annotated[str, Option(help="A shipped name, a run or a weights file.")] = "mcem-ssdd",
 ) -> None:
     """Write a model as ONNX, for images of any size."""
     from sar_topo.detection.export import export as write
