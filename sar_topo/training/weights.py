@@ -91,11 +91,9 @@ def find_weights(source: PathLike) -> Path:
         return path / WEIGHTS_NAME
     if path.is_dir():
         raise InputError(f"{source}: holds no {WEIGHTS_NAME}; if it is a run, resume its training")
-    from sar_topo.training.models import MODELS
-
-    cause = "has no weights until you train it" if source in MODELS else "no such model or file"
     raise InputError(
-        f"{source}: {cause}; give a run folder, a .safetensors file or one of: {', '.join(shipped)}"
+        f"{source}: no such model has weights, and there is no such file; "
+        f"give a run folder, a .safetensors file or one of: {', '.join(shipped)}"
     )
 
 

@@ -73,7 +73,7 @@ def test_one_bad_file_does_not_cost_the_others(run):
         ("detect text.jpg", "text.jpg"),
         ("detect nothing", "nothing: holds no image"),
         ("detect chip.png --model yolo", "yolo: no such model"),
-        ("detect chip.png --model mcem", "until you train it"),
+        ("detect chip.png --model mcem", "mcem: no such model has weights"),
         ("detect chip.png --model text.jpg", "text.jpg: is damaged"),
         ("detect chip.png --model nothing", "holds no weights"),
         ("detect chip.png --min-score 50", "from 0 to 1"),
