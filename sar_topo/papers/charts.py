@@ -90,7 +90,7 @@ def plot_table(name: str, columns: tuple[str, ...] = ("ap",), part: int = 0) -> 
 
 # %% ../../nbs/7_papers/16_charts.ipynb #22b49425
 def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
-    """Each line less the first of its table. A pale bar spans what seeds can make."""
+    """Each line less the first of its table. A pale bar spans what luck can make."""
     panels, results, colours = [PANELS[name][part] for name in names], read_results(), list[str]()
     rows = [(panel, label) for panel in panels for label in list(panel.models)[1:]]
     figure, (ax,) = _panels(1, 1.3 + 0.42 * len(rows))
@@ -102,7 +102,8 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
         found = results_for(panel, panel.models[label], results)
         for n, (result, base) in enumerate((r, b) for r in found if (b := partner(r, bases))):
             gain = compare(result, base, metric_of(panel, column), results)
-            ax.hlines(row + 0.2 * n, -gain.margin, gain.margin, "k", lw=9, alpha=0.1)
+            if not np.isnan(gain.margin):
+                ax.hlines(row + 0.2 * n, -gain.luck, gain.luck, "k", lw=9, alpha=0.1)
             _mark_ours(ax, gain.estimate, row + 0.2 * n, result, colours)
     ax.grid(axis="y", alpha=0.3)
     ax.axvline(0, color="k", linewidth=0.8)
@@ -112,13 +113,13 @@ def plot_gains(names: list[str], column: str = "ap", part: int = 0) -> Figure:
 
 
 # %% ../../nbs/7_papers/16_charts.ipynb #43b939a4
-def pick(name: str, labels: list[str], otherwise: str = "") -> dict[str, Result]:
-    """The rows behind some lines of a table; with none, the shipped weights called `otherwise`."""
+def pick(name: str, labels: list[str]) -> dict[str, Result]:
+    """The rows behind some lines of a table, all on the same terms."""
     panel, results = PANELS[name][0], read_results()
     found = {label: select(results, panel.models[label], panel.data) for label in labels}
     if lead := next((some[0] for some in found.values() if some), None):
         return {label: result for label, some in found.items() if (result := partner(lead, some))}
-    return {result["name"]: result for result in results if result["name"] == otherwise}
+    return {}
 
 
 def plot_training(results: dict[str, Result]) -> Figure:

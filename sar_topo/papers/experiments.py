@@ -101,7 +101,11 @@ TABLES = (*(f"mcem-{n}" for n in range(2, 6)), *(f"tlta-{n}" for n in range(3, 1
 
 # %% ../../nbs/7_papers/08_experiments.ipynb #29b97921
 _MCEM_ENDS, _TLTA_ENDS = ("mcem-base", "mcem"), ("tlta-base", "tlta")
-_REPEATED = {"mcem-4": _MCEM_ENDS, "mcem-5": _MCEM_ENDS, "tlta-5": _TLTA_ENDS}
+_REPEATED = {
+    **dict.fromkeys(("mcem-4", "mcem-5"), (*_MCEM_ENDS, "mcem-case3")),
+    "tlta-5": _TLTA_ENDS,
+    "control": tuple(_CONTROL.values()),
+}
 
 
 def _training(table: str, profile: str) -> list[Job]:
@@ -154,9 +158,10 @@ def _in_order(profile: str, device_type: str) -> list[Job]:
         *on_ssdd(*_MCEM_ENDS),
         *of("mcem-5"),
         *on_ssdd(*_TLTA_ENDS, *LADDER.values()),
-        *of("control", "mcem-4", "tlta-9", "tlta-10", "tlta-11", "tlta-12", "tlta-13", "mcem-2"),
+        *on_ssdd(*_CONTROL.values()),
+        *of("mcem-4", "tlta-9", "tlta-10", "tlta-11", "tlta-12", "tlta-13", "mcem-2"),
         *(job for seed in (1, 2) for job in on_ssdd(*_TLTA_ENDS, seed=seed)),
-        *of(*TABLES),
+        *of("control", *TABLES),
     ]
 
 

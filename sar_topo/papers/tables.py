@@ -75,12 +75,22 @@ def _either_way(sizes: Iterable[float]) -> tuple[str, ...]:
 
 
 def _gain_lines(gains: list[Difference], first_label: str) -> list[Line]:
-    """A difference in each metric, and beneath it what seeds alone can make."""
+    """A difference in each metric, and beneath it what images and seeds can make together."""
     line = Line(f"minus {first_label}", tuple(_cell(g.estimate, "+") for g in gains), ours=True)
     if all(math.isnan(gain.margin) for gain in gains):
         return [line._replace(note=gains[0].seeds)]
-    label = "seeds can make" + " (another model's)" * gains[0].borrowed
-    return [line, Line(label, _either_way(gain.margin for gain in gains), ours=True)]
+    label = "luck can make" + " (by another model's seeds)" * gains[0].borrowed
+    return [line, Line(label, _either_way(gain.luck for gain in gains), ours=True)]
+
+
+TOO_FEW = 10  # under this many ships, neither a figure nor its interval means much
+
+
+def _where_enough(line: Line, result: Result, metrics: list[str]) -> Line:
+    """The line, with a dash for each metric that rests on too few ships."""
+    counts = (result.ships.get(metric, TOO_FEW) for metric in metrics)
+    cells = (cell if n >= TOO_FEW else "-" for cell, n in zip(line.cells, counts, strict=True))
+    return line._replace(cells=tuple(cells))
 
 
 # %% ../../nbs/7_papers/14_tables.ipynb #7d3486fa
@@ -97,7 +107,8 @@ def _our_lines(
         if len(result.records) > 1:
             lines.append(Line("SD of seeds", _either_way(map(result.spread, metrics)), ours=True))
         if model != first and (other := partner(result, results_for(panel, first, results))):
-            lines += _gain_lines([compare(result, other, m, results) for m in metrics], first_label)
+            gains = _gain_lines([compare(result, other, m, results) for m in metrics], first_label)
+            lines += [_where_enough(line, result, metrics) for line in gains]
     if not any(result["profile"] == profile and is_row(result, model) for result in found):
         lines.append(Line(f"ours, {profile} budget", (NOT_RUN,), ours=True))
     return lines
@@ -125,8 +136,7 @@ def data_needed(data: str) -> str:
     return f"{data} ({source})"
 
 
-# %% ../../nbs/7_papers/14_tables.ipynb #0f996b33
-TOO_FEW = 10  # under this many ships, neither a figure nor its interval means much
+# %% ../../nbs/7_papers/14_tables.ipynb #7e207d16
 _SIZES = (
     "Our test has {APs} small, {APm} medium and {APl} large ships, by the labels' areas. "
     "Disregard a size with fewer than {few}, interval and all."

@@ -17,6 +17,7 @@ __all__ = [
     "Price",
     "Test",
     "Verdict",
+    "falls_short",
     "judge_gain",
     "what_reproduced",
 ]
@@ -24,13 +25,15 @@ __all__ = [
 # %% ../../nbs/7_papers/30_verdicts.ipynb #4d5968e4
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
+from sar_topo.papers.bootstrap import Estimate
 from sar_topo.papers.display import Line, Table, Tables
 from sar_topo.papers.experiments import PANELS
 from sar_topo.papers.records import read_records
 from sar_topo.papers.results import Difference, Result, compare, machine, partner, read_results
-from sar_topo.papers.tables import TOO_FEW, metric_of, paper_lines, results_for
+from sar_topo.papers.tables import TOO_FEW, data_needed, metric_of, paper_lines, results_for
 
 # %% ../../nbs/7_papers/30_verdicts.ipynb #282a7006
 SUPPORTED, REFUTED, NOISE, UNTESTED = "supported", "not supported", "within noise", "not tested"
@@ -47,6 +50,12 @@ def judge_gain(gain: Difference) -> str:
     return SUPPORTED if size > 0 else REFUTED
 
 
+def falls_short(gain: Difference, claimed: float) -> bool:
+    """Whether a difference is below `claimed` by more than luck."""
+    excess = replace(gain, estimate=Estimate(gain.estimate.values - claimed))
+    return not math.isnan(claimed) and judge_gain(excess) == REFUTED
+
+
 def _too_few(result: Result, metric: str) -> str:
     """Why a result's test cannot measure a metric, or "" if it can."""
     if (ships := result.ships.get(metric, TOO_FEW)) < TOO_FEW:
@@ -54,8 +63,8 @@ def _too_few(result: Result, metric: str) -> str:
     return "Our test split marks no such images." * math.isnan(result.estimate(metric).value)
 
 
-def _not_run(table: str) -> Verdict:
-    return UNTESTED, f"Not run: sar-topo reproduce {table}"
+def _not_run(table: str, needs: str) -> str:
+    return f"Not run: sar-topo reproduce {table}. It needs {needs}."
 
 
 # %% ../../nbs/7_papers/30_verdicts.ipynb #b20ad0bf
@@ -68,6 +77,16 @@ class Gain(NamedTuple):
     column: str = "ap"
     part: int = 0  # which of the table's panels
     metric: str = ""  # in place of the column's, for a figure that the paper does not print
+    paper: float | None = None  # the paper's gain, where it is not that between the two lines
+
+    def printed(self) -> float:
+        """The paper's gain; NaN for an experiment of our own."""
+        if self.paper is not None:
+            return self.paper
+        own = paper_lines(PANELS[self.table][self.part])[1]
+        if not own:
+            return math.nan
+        return float(own[self.better][self.column]) - float(own[self.worse][self.column])
 
     def judge(self, results: list[Result]) -> Verdict:
         panel = PANELS[self.table][self.part]
@@ -75,12 +94,10 @@ class Gain(NamedTuple):
             results_for(panel, panel.models[n], results) for n in (self.better, self.worse)
         )
         pairs = [(result, other) for result in ahead if (other := partner(result, behind))]
-        own, paper = paper_lines(panel)[1], ""
-        if {self.better, self.worse} <= own.keys() and not self.metric:
-            printed = float(own[self.better][self.column]) - float(own[self.worse][self.column])
-            paper = f"Paper {printed:+.1f}. "
+        printed = self.printed()
+        paper = "" if math.isnan(printed) else f"Paper {printed:+.1f}. "
         if not pairs:
-            return UNTESTED, paper + _not_run(self.table)[1]
+            return UNTESTED, paper + _not_run(self.table, data_needed(panel.data))
         result, other = pairs[0]
         metric = self.metric or metric_of(panel, self.column)
         if why := _too_few(result, metric):
@@ -92,6 +109,13 @@ class Gain(NamedTuple):
         )
         verdict, who = judge_gain(gain), result.owner.capitalize()
         evidence = f"{paper}{who} {gain.estimate:+}; {gain.seeds} ({terms})."
+        if metric == "precision":  # a higher threshold alone would raise it
+            f1 = compare(result, other, "F1", results)
+            evidence += (
+                f" F1 changes by {f1.estimate.value:+.1f}, and luck can make ±{f1.luck:.1f}."
+            )
+        if verdict == NOISE and falls_short(gain, printed):
+            evidence += " At this budget, a gain as large as the paper's is ruled out."
         return verdict, evidence + " A verdict needs this model's seeds." * (verdict == UNTESTED)
 
 
@@ -109,7 +133,7 @@ class Level(NamedTuple):
         printed = float(paper_lines(panel)[1][self.label][self.column])
         found = results_for(panel, panel.models[self.label], results)
         if not found:
-            return UNTESTED, f"Paper {printed}. {_not_run(self.table)[1]}"
+            return UNTESTED, f"Paper {printed}. {_not_run(self.table, data_needed(panel.data))}"
         # The choice is made without a look at the test: the paper's recipe, or the best validation.
         result = max(found, key=lambda r: (r["profile"] == "paper", r["metrics"]["val"]["AP"] or 0))
         if why := _too_few(result, metric := metric_of(panel, self.column)):
@@ -144,14 +168,17 @@ class Price(NamedTuple):
             and (own["hardware"], own["yours"]) == (base["hardware"], base["yours"])
         ]
         if not pairs:
-            return _not_run(self.table)
+            return UNTESTED, _not_run(self.table, "an idle machine")
         own, base = max(
             pairs, key=lambda pair: (bool(pair[0]["hardware"]["gpu"]), pair[0]["yours"])
         )
         verdict = SUPPORTED if own[self.key] < self.limit * base[self.key] else REFUTED
         evidence = f"Measured {own[self.key]:.1f} against {base[self.key]:.1f}"
         if self.key == "gflops":
-            return verdict, f"{evidence} GFLOPs, at widths of our choosing: the paper gives none."
+            lines = paper_lines(panel := PANELS[self.table][0])[1]
+            printed = {panel.models[label]: line["gflops"] for label, line in lines.items()}
+            paper = f"Paper {printed[self.model]} against {printed[self.base]}."
+            return UNTESTED, f"{paper} {evidence} GFLOPs, but we chose the widths of both."
         evidence += f" ms on {machine(own['hardware'])}"
         evidence += ", while it was busy" * any(r.get("busy", False) for r in (own, base))
         if not own["hardware"]["gpu"]:
@@ -173,7 +200,7 @@ class BeatsCfar:
                 gains = [f1[model, scene] - f1["cfar", scene] for scene in scenes]
                 verdict = SUPPORTED if min(gains) > 0 else REFUTED if max(gains) < 0 else NOISE
                 return verdict, f"F1 {gains[0]:+.1f} and {gains[1]:+.1f} for {model}, less CFAR's."
-        return _not_run("tlta-15")
+        return UNTESTED, _not_run("tlta-15", "the paper's two scenes")
 
 
 class OutOfReach(NamedTuple):
@@ -194,7 +221,9 @@ MCEM_CLAIMS: dict[str, Test] = {
     "It reaches its AP on SSDD's large ships": Level("mcem-2", "MCEM", "ap_l"),
     "It reaches its AP on HRSID": Level("mcem-3", "MCEM"),
     "It reaches its AP on HRSID's small ships": Level("mcem-3", "MCEM", "ap_s"),
-    "It is ahead of Faster R-CNN on SSDD": Gain("mcem-2", "MCEM", "torchvision's Faster R-CNN"),
+    "It is ahead of Faster R-CNN on SSDD": Gain(
+        "mcem-2", "MCEM", "torchvision's Faster R-CNN", paper=5.16
+    ),
     "It is ahead of YOLOv7 to YOLOv11 and the rest": _QUOTED,
     "The three modules together raise AP": Gain("mcem-5", _WHOLE, "Base"),
     "They raise AP on large ships": Gain("mcem-5", _WHOLE, "Base", "ap_l"),
@@ -226,7 +255,9 @@ TLTA_CLAIMS: dict[str, Test] = {
     "The gain comes from which vertices the hyperedges join": Gain(
         "control", "TLTA", "Shuffled hyperedges"
     ),
-    "The gain is larger inshore than offshore": Gain("tlta-6", _FULL, "Baseline", metric="gap_AP"),
+    "The gain is larger inshore than offshore": Gain(
+        "tlta-6", _FULL, "Baseline", metric="gap_AP", paper=6.6
+    ),
     "Its inshore AP50 comes as close to its offshore as printed": Level("tlta-7", "TLTA", "gap"),
     "It gives fewer false alarms than its baseline": Gain("tlta-8", _FULL, "Baseline", "precision"),
     "It leaves fewer ships missed": Gain("tlta-8", _FULL, "Baseline", "recall"),

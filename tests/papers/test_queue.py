@@ -36,9 +36,9 @@ def test_the_order_and_the_budgets():
     laptop = [job for job in jobs_for((), "laptop") if isinstance(job, Row)]
     assert {job.epochs for job in laptop if job.data in ("ssdd", "hrsid-sample")} == {6}
     assert [job.model for job in laptop[:2]] == ["mcem-base", "mcem"]
-    assert sorted(job.seed for job in laptop[:10]) == [0] * 6 + [1, 1, 2, 2]
+    assert sorted(job.seed for job in laptop[:12]) == [0] * 6 + [1, 1, 1, 2, 2, 2]
     ladder = {f"tlta-small{step}" for step in ("-base", "-i", "-if", "", "-shuffled")}
-    assert {job.model for job in laptop[10:15]} == ladder
+    assert {job.model for job in laptop[12:17]} == ladder
     gpu = jobs_for((), "gpu", "cuda")
     assert (gpu[0].model, gpu[0].epochs) == ("mcem", 300)
     assert [job.model for job in gpu[11:13]] == ["tlta-base", "tlta"]
@@ -95,7 +95,7 @@ def test_the_command_skips_absent_data_and_prints_the_table(shelves):
     app.command()(command)
     result = CliRunner().invoke(app, ["mcem-5", "--profile", "gpu"])
     assert result.exit_code == 0
-    assert "Skipping 10 jobs" in result.stderr
+    assert "Skipping 12 jobs" in result.stderr
     assert "sar-topo data get ssdd" in result.stderr
     assert "sar-topo reproduce mcem-5 --profile gpu" in result.stdout
 

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 from sar_topo.files import InputError
-from sar_topo.papers import charts
+from sar_topo.papers import charts, tables
 from sar_topo.papers.bootstrap import measure
 from sar_topo.papers.catalogue import draw
 from sar_topo.papers.experiments import PANELS, jobs_for
@@ -70,7 +70,7 @@ def test_a_cell_by_hand(shelves, run_record):
     for seed, share in enumerate([0.5, 0.6, 0.7]):
         save_record(run_record(replace(BASE, seed=seed), share), shelves)
     save_record(run_record(FULL, 0.9))
-    base, spread, *_, full, gain, margin = ours("mcem-4")
+    base, spread, *_, full, gain, luck = ours("mcem-4")
     recall = [line.cells[1].split("\n")[0] for line in (base, spread, full, gain)]
     assert recall == ["60.0", "±10.0", "90.0", "+30.0"]
     assert (base.label, full.label) == ("ours", "yours")
@@ -78,7 +78,17 @@ def test_a_cell_by_hand(shelves, run_record):
         "6 epochs to the paper's 150, seeds 0, 1, 2; Some CPU, 2 threads; 8 min of CPU time each"
     )
     assert any("early training" in note for note in draw("mcem-4").parts[0].notes)
-    assert margin.cells[1] == "±49.7"  # 4.303 * 10 * sqrt(1 + 1/3)
+    images = 30 - float(gain.cells[1].split("[")[1].split(",")[0])
+    seeds = 49.69  # 4.303 * 10 * sqrt(1 + 1/3)
+    assert float(luck.cells[1][1:]) == pytest.approx((images**2 + seeds**2) ** 0.5, abs=0.1)
+
+
+def test_no_difference_is_shown_for_a_size_with_few_ships(shelves, run_record, monkeypatch):
+    save_record(run_record(BASE, 0.5))
+    save_record(run_record(FULL, 0.9))
+    assert "-" not in ours("mcem-5")[-1].cells
+    monkeypatch.setattr(tables, "TOO_FEW", 21)  # there are 20 of each size
+    assert [cell == "-" for cell in ours("mcem-5")[-1].cells] == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -98,6 +108,14 @@ def test_the_rule_for_a_gain(shelves, run_record, base, full, verdict):
         for seed, share in enumerate(shares):
             save_record(run_record(replace(row, seed=seed), share))
     assert MODULES.judge(read_results())[0] == verdict
+
+
+@pytest.mark.parametrize(("paper", "ruled_out"), [(1.0, False), (30.0, True)])
+def test_a_gain_within_noise_can_still_rule_out_the_papers(shelves, run_record, paper, ruled_out):
+    for row in (FULL, *(replace(BASE, seed=seed) for seed in range(3))):
+        save_record(run_record(row, 0.5 + 0.02 * (row.seed == 1)))
+    verdict, evidence = MODULES._replace(paper=paper).judge(read_results())
+    assert (verdict, "ruled out" in evidence) == ("within noise", ruled_out)
 
 
 def test_another_architectures_seeds_confirm_nothing(shelves, run_record):
