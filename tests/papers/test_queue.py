@@ -41,7 +41,7 @@ def test_the_order_and_the_budgets():
     assert {job.model for job in laptop[12:17]} == ladder
     gpu = jobs_for((), "gpu", "cuda")
     assert (gpu[0].model, gpu[0].epochs) == ("mcem", 300)
-    assert [job.model for job in gpu[11:13]] == ["tlta-base", "tlta"]
+    assert [job.model for job in gpu[13:15]] == ["tlta-base", "tlta"]
     paper = [row_for(model, "hrsid", "paper") for model in ("mcem", "tlta")]
     assert [(row.epochs, row.recipe.size) for row in paper] == [(150, 512), (320, 1024)]
 
